@@ -1,0 +1,192 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser, Subcommand};
+
+/// A small control plane for machines on Proxmox VE and Hetzner Cloud.
+///
+/// New here? `drover demo` runs the whole job against built-in simulators.
+#[derive(Parser)]
+#[command(name = "drover", version, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// The config file [default: ./drover.toml, or else variables such as HCLOUD_TOKEN]
+    #[arg(long, short, global = true, env = "DROVER_CONFIG", value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Put only JSON on standard output
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Log more to standard error: once for each step, twice for each request
+    #[arg(long, short, global = true, action = ArgAction::Count)]
+    pub(crate) verbose: u8,
+    /// Log every request and reply with its body, secrets masked
+    #[arg(long, global = true)]
+    pub(crate) trace_http: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show what an apply would change
+    Plan(PlanArgs),
+    /// Make the machines match a manifest, or carry out a saved plan
+    Apply(ApplyArgs),
+    /// Delete everything in a manifest's stack
+    Destroy(DestroyArgs),
+    /// List the resources at every provider, managed or not
+    Ls(LsArgs),
+    /// Show one resource
+    Show(ShowArgs),
+    /// List past operations, or show one's journal
+    Ops(OpsArgs),
+    /// Print a JSON Schema, for editors
+    Schema {
+        /// `manifest`, `config`, or a kind such as `hetzner.server`
+        #[arg(default_value = "manifest")]
+        subject: String,
+    },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Run the whole job against built-in simulators, with no set-up
+    Demo {
+        /// Leave the simulated fleet up to try commands on, until Ctrl-C
+        #[arg(long)]
+        keep: bool,
+    },
+}
+
+/// What goes into a plan besides the manifest.
+#[derive(Args, Default)]
+#[group(id = "inputs")]
+pub(crate) struct Inputs {
+    /// Override one of the manifest's `vars`
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub(crate) vars: Vec<(String, String)>,
+    /// Also delete this stray: a resource with the stack's mark that is none of its resources
+    #[arg(long, value_name = "NAME_OR_ID")]
+    pub(crate) delete_stray: Vec<String>,
+    /// Confirm that what cannot be seen at this provider is really gone
+    #[arg(long, value_name = "PROVIDER")]
+    pub(crate) confirm_gone: Vec<String>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
+}
+
+#[derive(Args)]
+pub(crate) struct PlanArgs {
+    /// The manifest: a YAML, TOML or JSON file, or a folder of them
+    #[arg(long, short, value_name = "MANIFEST")]
+    pub(crate) file: PathBuf,
+    /// Plan to delete the whole stack
+    #[arg(long)]
+    pub(crate) destroy: bool,
+    /// Save the plan, for `drover apply FILE`
+    #[arg(long, short, value_name = "FILE")]
+    pub(crate) out: Option<PathBuf>,
+    /// Exit with 0 for no changes, 2 for changes and 1 for an error
+    #[arg(long)]
+    pub(crate) detailed_exitcode: bool,
+    #[command(flatten)]
+    pub(crate) inputs: Inputs,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct ApplyArgs {
+    /// A plan saved by `drover plan --out`, which is carried out without a question
+    #[arg(value_name = "PLAN", conflicts_with_all = ["file", "inputs"])]
+    pub(crate) saved: Option<PathBuf>,
+    /// The manifest: a YAML, TOML or JSON file, or a folder of them
+    #[arg(long, short, value_name = "MANIFEST", required_unless_present = "saved")]
+    pub(crate) file: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) consent: Consent,
+    #[command(flatten)]
+    pub(crate) inputs: Inputs,
+}
+
+#[derive(Args)]
+pub(crate) struct DestroyArgs {
+    /// The manifest: a YAML, TOML or JSON file, or a folder of them
+    #[arg(long, short, value_name = "MANIFEST")]
+    pub(crate) file: PathBuf,
+    #[command(flatten)]
+    pub(crate) consent: Consent,
+    #[command(flatten)]
+    pub(crate) inputs: Inputs,
+}
+
+#[derive(Args, Default, Clone, Copy)]
+pub(crate) struct Consent {
+    /// Do not ask before making the changes
+    #[arg(long, short)]
+    pub(crate) yes: bool,
+    /// Let an apply that does not ask delete or replace machines; `destroy` implies it
+    #[arg(long)]
+    pub(crate) allow_destroy: bool,
+    /// Exit with 0 for no changes, 2 for changes made and 1 for an error
+    #[arg(long)]
+    pub(crate) detailed_exitcode: bool,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct Scope {
+    /// Only this kind, such as `hetzner.server`
+    #[arg(long, short)]
+    pub(crate) kind: Option<String>,
+    /// Only this provider, by its name in the config
+    #[arg(long, short)]
+    pub(crate) provider: Option<String>,
+}
+
+#[derive(Args, Default)]
+pub(crate) struct LsArgs {
+    #[command(flatten)]
+    pub(crate) scope: Scope,
+    /// Only those whose labels or tags match, such as `role=web,env!=test`
+    #[arg(long, short = 'l')]
+    pub(crate) selector: Option<String>,
+    /// Only those that no stack manages
+    #[arg(long)]
+    pub(crate) unmanaged: bool,
+    /// Only those that are gone, or differ from what was applied
+    #[arg(long)]
+    pub(crate) drifted: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ShowArgs {
+    /// An address such as `web[0]` or `shop/web[0]`, a name, or an ID
+    pub(crate) resource: String,
+    #[command(flatten)]
+    pub(crate) scope: Scope,
+}
+
+#[derive(Args)]
+pub(crate) struct OpsArgs {
+    /// Show the journal of the operation with this ID
+    pub(crate) id: Option<String>,
+    /// Only this stack's
+    #[arg(long)]
+    pub(crate) stack: Option<String>,
+    /// Only this address's
+    #[arg(long)]
+    pub(crate) address: Option<String>,
+    /// How many to list, newest first
+    #[arg(long, short = 'n', default_value_t = 50)]
+    pub(crate) limit: u32,
+}

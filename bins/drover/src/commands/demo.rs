@@ -1,0 +1,126 @@
+//! `demo`: the real commands, over real sockets, against the simulators.
+
+use std::{fs, net::Ipv4Addr, process::ExitCode, time::Duration};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::Parser;
+use console::style;
+use drover_core::Redactor;
+use drover_sim::{Options, Simulator};
+use serde_json::json;
+
+use super::{Context, change::Signals};
+use crate::{
+    cli::{Cli, Command},
+    config::{Config, variables::Variables},
+    render::say,
+};
+
+const TOKEN: &str = "demo@pve!demo=not-a-real-secret";
+const GROWN: &str = "--var webs=3 --var web_type=cx33 --var db_disk=16G";
+/// The unmanaged machines that each provider starts with.
+const PRELOAD: u32 = 1;
+
+pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
+    let mut options = Options::new(TOKEN);
+    (options.task_time, options.latency, options.preload) =
+        (Duration::from_millis(400), Duration::from_millis(10), PRELOAD);
+    let (hetzner, proxmox) = (Simulator::hetzner(&options), Simulator::proxmox(&options));
+    let loopback = (Ipv4Addr::LOCALHOST, 0).into();
+    let (cloud, office) = (hetzner.listen(loopback, false).await?, proxmox.listen(loopback, true).await?);
+
+    let folder = tempfile::Builder::new().prefix("drover-demo-").tempdir()?;
+    let (config, manifest) = (folder.path().join("drover.toml"), folder.path().join("demo.yaml"));
+    let provider = |name: &str, kind: &str, url: &str| {
+        format!("[providers.{name}]\ntype = \"{kind}\"\nendpoint = \"{url}\"\ntoken = \"{TOKEN}\"\n")
+    };
+    fs::write(
+        &config,
+        format!(
+            "{}\n{}ca_file = \"ca.pem\"\n",
+            provider("cloud", "hetzner", cloud.url()),
+            provider("office", "proxmox", office.url())
+        ),
+    )?;
+    fs::write(folder.path().join("ca.pem"), office.ca_pem().unwrap_or_default())?;
+    fs::write(&manifest, include_str!("demo.yaml"))?;
+    // No variables: nothing in the user's environment may point the demo at a real provider or store.
+    let context = Context {
+        config: Config::load(Some(&config), &Variables::new(), redactor)?,
+        redactor: redactor.clone(),
+        json: false,
+    };
+
+    let show = async |caption: &str, line: &str| -> Result<()> {
+        say(format_args!(
+            "\n{}\n{}\n",
+            style(format!("# {caption}")).cyan(),
+            style(format!("$ {line}")).bold()
+        ));
+        let words = line
+            .split(' ')
+            .map(|word| if word == "demo.yaml" { manifest.as_os_str() } else { word.as_ref() });
+        let code = match Cli::try_parse_from(words)?.command {
+            Command::Plan(arguments) => context.plan(&arguments).await?,
+            Command::Apply(arguments) => context.apply(&arguments).await?,
+            Command::Destroy(arguments) => context.destroy(&arguments).await?,
+            Command::Ls(arguments) => context.ls(&arguments).await?,
+            _ => ExitCode::FAILURE,
+        };
+        ensure!(code == ExitCode::SUCCESS, "the demo stopped at `{line}`");
+        Ok(())
+    };
+    let machines = || {
+        [&hetzner.state()["servers"], &proxmox.state()["guests"]]
+            .iter()
+            .filter_map(|list| Some(list.as_array()?.len()))
+            .sum::<usize>()
+    };
+    let expect = |ours: usize| {
+        let found = machines();
+        (found == ours + 2 * PRELOAD as usize)
+            .then_some(())
+            .ok_or_else(|| anyhow!("the simulators hold {found} machines, which is wrong"))
+    };
+
+    say("A Hetzner project and a Proxmox cluster are simulated on this machine. Nothing leaves it.");
+    hetzner
+        .control(json!({"do": "fault", "request": "POST /servers", "effect": "lose_reply", "times": 1}))
+        .map_err(|cause| anyhow!(cause))?;
+    show(
+        "Create a stack. The reply to one create will be lost on the way.",
+        "drover apply -f demo.yaml --yes",
+    )
+    .await?;
+    expect(3)?;
+    show("One inventory of both providers, with the machines that were there before.", "drover ls").await?;
+    if keep {
+        say(format_args!(
+            "\nThe fleet stays up until Ctrl-C. In another terminal:\n\n  cd {}\n  drover show db",
+            folder.path().display()
+        ));
+        Signals::catch()?.next().await;
+        return Ok(ExitCode::SUCCESS);
+    }
+    show(
+        "Add a server, change their type and grow a disk.",
+        &format!("drover apply -f demo.yaml --yes {GROWN}"),
+    )
+    .await?;
+    fs::remove_dir_all(folder.path().join(".drover"))?;
+    show(
+        "The state folder has just been deleted. Every machine carries its mark, so none is made twice.",
+        &format!("drover apply -f demo.yaml --yes {GROWN}"),
+    )
+    .await?;
+    expect(4)?;
+    show("Nothing is left to do.", &format!("drover plan -f demo.yaml --detailed-exitcode {GROWN}")).await?;
+    show("Delete the stack, and only the stack.", "drover destroy -f demo.yaml --yes").await?;
+    expect(0)?;
+    show("What Drover did not make is untouched.", "drover ls").await?;
+    say(format_args!(
+        "\n{}",
+        style("Done. `drover demo --keep` leaves the fleet up to try commands on.").green()
+    ));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,41 @@
+//! The `drover` command.
+
+mod cli;
+mod commands;
+mod config;
+mod logging;
+mod providers;
+mod render;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use drover_core::Redactor;
+
+use crate::cli::Cli;
+
+fn main() -> ExitCode {
+    // Fails only if one is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // Not clap's own code, since 2 means "there are changes".
+        Err(error) => {
+            return if error.print().is_ok() && !error.use_stderr() {
+                ExitCode::SUCCESS
+            } else {
+                ExitCode::FAILURE
+            };
+        }
+    };
+    let redactor = Redactor::default();
+    logging::install(&cli.global, redactor.clone());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime
+        .map_err(anyhow::Error::from)
+        .and_then(|runtime| runtime.block_on(commands::run(cli, &redactor)));
+    outcome.unwrap_or_else(|error| {
+        render::error(&error, &redactor);
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,56 @@
+//! Everything that is printed. Text from providers and manifests passes through [`printable`].
+
+pub(crate) mod plan;
+pub(crate) mod progress;
+pub(crate) mod tables;
+
+use std::{fmt::Display, io::Write};
+
+use console::style;
+use drover_core::{Redactor, text::printable};
+use drover_plan::Diagnostics;
+use serde::Serialize;
+
+/// The most errors that are printed at once.
+const MAX_ERRORS: usize = 100;
+
+/// A line on standard output. A closed pipe must not end an apply half way, so errors are dropped.
+pub(crate) fn say(line: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+/// A line on standard error.
+pub(crate) fn note(line: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+pub(crate) fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    say(serde_json::to_string_pretty(value)?);
+    Ok(())
+}
+
+pub(crate) fn error(error: &anyhow::Error, redactor: &Redactor) {
+    let print = |text: String| {
+        let lines: Vec<String> =
+            redactor.scrub(&text).lines().map(|line| printable(line).into_owned()).collect();
+        note(format_args!("{} {}", style("error:").red().bold().for_stderr(), lines.join("\n")));
+    };
+    let Some(diagnostics) = error.downcast_ref::<Diagnostics>() else { return print(format!("{error:#}")) };
+    diagnostics.iter().take(MAX_ERRORS).for_each(|diagnostic| print(diagnostic.to_string()));
+    match diagnostics.iter().len() {
+        0 | 1 => {}
+        count @ ..=MAX_ERRORS => note(format_args!("{count} errors. Nothing was changed.")),
+        count => note(format_args!(
+            "{count} errors, of which these are the first {MAX_ERRORS}. Nothing was changed."
+        )),
+    }
+}
+
+/// `2.4s`, `3m 07s`.
+pub(crate) fn duration(seconds: f64) -> String {
+    if seconds < 60.0 {
+        format!("{seconds:.1}s")
+    } else {
+        format!("{}m {:02}s", seconds as u64 / 60, seconds as u64 % 60)
+    }
+}

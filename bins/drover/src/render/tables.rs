@@ -1,0 +1,104 @@
+//! Resources and operations, as tables and one at a time.
+
+use comfy_table::{Table, presets::NOTHING};
+use console::style;
+use drover_actors::Item;
+use drover_core::{Operation, Spec, text::printable};
+
+use super::plan::value;
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header);
+    table.add_rows(rows.map(|row| {
+        row.map(|cell| if cell.is_empty() { "-".to_owned() } else { printable(&cell).into_owned() })
+    }));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub(crate) fn owner(item: &Item) -> String {
+    let place =
+        item.stack.as_ref().zip(item.address.as_ref()).map(|(stack, address)| format!("{stack}/{address}"));
+    let flags = [(item.stray, " (stray)"), (item.protect, " (protected)"), (item.drifted, " (drifted)")];
+    place.into_iter().chain(flags.iter().filter(|(on, _)| *on).map(|(_, word)| (*word).to_owned())).collect()
+}
+
+pub(crate) fn fleet(items: &[Item]) -> String {
+    let row = |item: &Item| {
+        let ip = ["ipv4", "ipv6"]
+            .iter()
+            .find_map(|family| item.outputs.get(*family)?.as_str())
+            .unwrap_or_default();
+        [&item.provider, &item.kind, &item.id, &item.name, &item.status, ip, &owner(item)].map(str::to_owned)
+    };
+    table(["PROVIDER", "KIND", "ID", "NAME", "STATUS", "IP", "OWNER"], items.iter().map(row))
+}
+
+fn section(title: &str, fields: &Spec, lines: &mut Vec<String>) {
+    let width = fields.keys().map(String::len).max().unwrap_or(0);
+    lines.extend((!fields.is_empty()).then(|| format!("\n{}", style(title).bold())));
+    lines.extend(
+        fields.iter().map(|(name, field)| format!("  {:width$} = {}", printable(name), value(field))),
+    );
+}
+
+pub(crate) fn item(item: &Item) -> String {
+    let owner =
+        Some(owner(item)).filter(|owner| !owner.is_empty()).unwrap_or_else(|| "not managed".to_owned());
+    let facts = [
+        ("provider", &item.provider),
+        ("kind", &item.kind),
+        ("id", &item.id),
+        ("status", &item.status),
+        ("owner", &owner),
+    ];
+    let mut lines = vec![style(printable(&item.name)).bold().to_string()];
+    lines.extend(facts.iter().map(|(name, fact)| format!("  {name:8}  {}", printable(fact))));
+    section("Spec", &item.spec, &mut lines);
+    section("Outputs", &item.outputs, &mut lines);
+    lines.extend((!item.drift.is_empty()).then(|| format!("\n{}", style("Drift").bold())));
+    for drift in &item.drift {
+        lines.push(format!(
+            "  {} is {}, and was applied as {}",
+            printable(&drift.path.to_string()),
+            value(&drift.old),
+            value(&drift.new)
+        ));
+    }
+    lines.extend(
+        item.warnings
+            .iter()
+            .map(|warning| format!("\n{} {}", style("warning:").yellow().bold(), printable(warning))),
+    );
+    lines.join("\n")
+}
+
+pub(crate) fn operations(operations: &[Operation]) -> String {
+    let row = |one: &Operation| {
+        let started = one.started.split('.').next().unwrap_or_default().replace('T', " ");
+        let (resource, id) =
+            (format!("{}/{}", one.stack, one.address), one.resource_id.clone().unwrap_or_default());
+        [
+            one.id.clone(),
+            started,
+            one.action.to_string(),
+            resource,
+            id,
+            one.state.as_str().to_owned(),
+            one.error.clone().unwrap_or_default(),
+        ]
+    };
+    table(
+        ["OPERATION", "STARTED (UTC)", "ACTION", "RESOURCE", "ID", "STATE", "ERROR"],
+        operations.iter().map(row),
+    )
+}
+
+pub(crate) fn journal(operation: &Operation) -> String {
+    let Operation { action, stack, address, kind, provider, .. } = operation;
+    let head = format!("{action} {stack}/{address} ({kind} at {provider}): {}", operation.state.as_str());
+    let entries =
+        operation.journal.iter().map(|entry| format!("  {}  {}", entry.time, printable(&entry.message)));
+    [style(head).bold().to_string()].into_iter().chain(entries).collect::<Vec<_>>().join("\n")
+}

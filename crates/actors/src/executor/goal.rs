@@ -1,0 +1,242 @@
+//! What an operation is after: a resource as declared, or none.
+
+use std::time::Duration;
+
+use drover_core::{
+    Action, Baseline, Lookup, Mark, Next, ProviderError, Resource, Spec, Update, diff, value::is_known,
+};
+use drover_plan::{ApplyJob, Attributes, Declared, DeleteJob, Job};
+use tokio::time::Instant;
+
+use super::{
+    operation::{Operation, Stop},
+    premise::{Title, beyond, shielded},
+};
+use crate::EventKind;
+
+/// How long to wait for an output that another resource uses, such as an address from DHCP.
+const OUTPUT_WAIT: Duration = Duration::from_secs(90);
+
+/// The outer error ends the operation. The inner one is a provider's, and may pass.
+type Decision = Result<Result<Next, ProviderError>, Stop>;
+
+pub(super) trait Goal {
+    /// What to do about `current`, which is ours and not busy, or about there being none.
+    async fn next(&mut self, operation: &mut Operation<'_>, current: Option<&Resource>) -> Decision;
+}
+
+fn stale(reason: String) -> Stop {
+    Stop::Failed(format!("{reason}; plan again"))
+}
+
+struct AsDeclared<'a> {
+    job: &'a ApplyJob,
+    spec: Spec,
+    settled: Option<Instant>,
+}
+
+impl AsDeclared<'_> {
+    fn update(&self, operation: &Operation<'_>, resource: &Resource) -> Update {
+        let (state, declared) = (&*operation.state, &self.job.declared);
+        // At birth everything is set, also what is ignored from then on.
+        let ignored = if state.created { &[][..] } else { declared.ignore_changes() };
+        let changes = diff(&**operation.kind, &self.spec, &state.record.baseline, ignored, resource);
+        let mark = Mark::new(&state.record.stack, &declared.address, declared.protect());
+        let mut update = Update::new(self.spec.clone(), mark, resource.clone(), changes);
+        update.completed = state.completed.iter().map(|(name, at)| (name.clone(), at.elapsed())).collect();
+        update
+    }
+
+    async fn create(&self, operation: &mut Operation<'_>) -> Decision {
+        let state = &mut *operation.state;
+        if !state.created && (self.job.approved.is_some() || self.job.grant.is_some()) {
+            return Err(stale("it is gone".to_owned()));
+        }
+        (state.record.id, state.created, state.verified) = (None, true, true);
+        state.record.baseline = Baseline::born(Spec::new());
+        self.job.declared.stamp(&**operation.kind, &mut state.record, self.spec.clone());
+        let (mark, claim) = (state.record.mark(), state.claim.clone());
+        let step = operation.provider.query(|| {
+            let (kind, spec, mark, claim) =
+                (operation.kind.clone(), self.spec.clone(), mark.clone(), claim.clone());
+            async move { kind.create(&spec, &mark, claim.as_deref()).await }
+        });
+        Ok(operation.unless_cancelled(step).await?.map(Next::Send))
+    }
+}
+
+impl Goal for AsDeclared<'_> {
+    async fn next(&mut self, operation: &mut Operation<'_>, current: Option<&Resource>) -> Decision {
+        let Some(resource) = current else { return self.create(operation).await };
+        let update = self.update(operation, resource);
+        let approved = self.job.approved.as_deref().filter(|_| !operation.state.verified);
+        if let Some(reason) = beyond(&update.changes, approved) {
+            return Err(stale(reason));
+        }
+        if let Some(refusal) =
+            update.changes.iter().find_map(|change| operation.kind.refuse_change(change, resource))
+        {
+            return Err(Stop::Failed(refusal));
+        }
+        operation.state.verified = true;
+        self.job.declared.stamp_intent(&**operation.kind, &mut operation.state.record, &self.spec);
+
+        let next = operation.provider.query(|| {
+            let (kind, update) = (operation.kind.clone(), update.clone());
+            async move { kind.update(&update).await }
+        });
+        let next = operation.unless_cancelled(next).await?;
+        if !matches!(next, Ok(Next::Done)) {
+            return Ok(next);
+        }
+        let left = update.changes.first().map(|change| change.path.to_string());
+        if let Some(left) = left.or(update.mark_differs().then(|| "the ownership mark".to_owned())) {
+            return Err(Stop::Failed(format!(
+                "`{left}` still differs, and the provider has no step that changes it"
+            )));
+        }
+        let missing = self.job.needed_outputs.iter().find(|output| !resource.outputs.contains_key(*output));
+        Ok(Ok(
+            match missing.filter(|_| self.settled.get_or_insert_with(Instant::now).elapsed() < OUTPUT_WAIT) {
+                Some(output) => Next::Wait(format!("it has no `{output}` yet")),
+                None => Next::Done,
+            },
+        ))
+    }
+}
+
+struct Gone;
+
+impl Goal for Gone {
+    async fn next(&mut self, operation: &mut Operation<'_>, current: Option<&Resource>) -> Decision {
+        let Some(resource) = current else { return Ok(Ok(Next::Done)) };
+        if let Some(reason) = shielded(resource).or_else(|| operation.kind.refuse_delete(resource)) {
+            return Err(stale(reason));
+        }
+        let next = operation.provider.query(|| {
+            let (kind, resource) = (operation.kind.clone(), resource.clone());
+            async move { kind.delete(&resource).await }
+        });
+        match operation.unless_cancelled(next).await? {
+            Ok(Next::Done) => Err(Stop::Failed(
+                "it is still there, and the provider has no step that deletes it".to_owned(),
+            )),
+            next => Ok(next),
+        }
+    }
+}
+
+impl<'a> Operation<'a> {
+    /// `declared`'s spec, with what this run has learned filled in.
+    fn resolve(&self, declared: &Declared, kind: &dyn drover_core::Kind) -> Result<Spec, Stop> {
+        let applied = self.run.attributes.borrow();
+        let resolved = declared
+            .resolve(kind, |target| applied.get(target).or_else(|| self.run.schedule.known.get(target)));
+        resolved.map_err(|problems| {
+            let causes: Vec<String> = problems.iter().map(ToString::to_string).collect();
+            Stop::Failed(causes.join(". "))
+        })
+    }
+
+    pub(super) async fn apply(&mut self, job: &'a ApplyJob) -> Result<(), Stop> {
+        self.title = Title::of_apply(job);
+        self.announce();
+        let spec = self.resolve(&job.declared, &**self.kind)?;
+        if !spec.values().all(is_known) {
+            return Err(stale("something that it refers to was not applied".to_owned()));
+        }
+        let mut goal = AsDeclared { job, spec, settled: None };
+        let resource = match self.converge(&mut goal).await {
+            Ok(resource) => resource.ok_or_else(|| stale("it is gone".to_owned()))?,
+            Err(Stop::Failed(reason)) => {
+                self.restore(&goal).await;
+                return Err(Stop::Failed(reason));
+            }
+            Err(stop) => return Err(stop),
+        };
+        for message in &resource.warnings {
+            self.emit(EventKind::Warning { message: self.run.services.bus.scrub(message) });
+        }
+        if job.referenced {
+            let attributes = Attributes::of(goal.spec.clone(), &resource);
+            self.run.attributes.borrow_mut().insert(job.declared.address.clone(), attributes);
+        }
+        self.report_seen(resource.id.clone(), Lookup::Present(resource));
+        job.declared.stamp(&**self.kind, &mut self.state.record, goal.spec);
+        self.state.record.unfinished = None;
+        self.succeed(true).await
+    }
+
+    /// After a failure: learns whether there is a resource at all, and lets its kind undo what it
+    /// did only as a means. The failure stands whatever comes of this.
+    async fn restore(&mut self, goal: &AsDeclared<'_>) {
+        if self.state.record.id.is_none() || self.state.record.open_step().is_some() || !self.state.verified {
+            return;
+        }
+        match self.glance().await {
+            Some(Some(resource)) => {
+                if let Some(step) = self.kind.restore(&goal.update(self, &resource)) {
+                    drop(self.send(&step).await);
+                }
+            }
+            Some(None) if self.state.created => self.state.record.id = None,
+            _ => {}
+        }
+    }
+
+    pub(super) async fn delete(&mut self, job: &'a DeleteJob) -> Result<(), Stop> {
+        self.title = Title::of_delete(job);
+        if let Some((index, Job::Apply(successor))) =
+            job.successor.map(|index| (index, &self.run.schedule.jobs[index]))
+            && !self.state.verified
+            && !self.needs_replacing(successor).await?
+        {
+            self.run.spared.borrow_mut().insert(index, self.state.record.clone());
+            return Ok(());
+        }
+        self.state.verified = true;
+        self.announce();
+        self.converge(&mut Gone).await?;
+        if let Some(id) = self.state.record.id.clone() {
+            self.report_seen(id, Lookup::Gone);
+        }
+        // Between the halves of a replacement, the record remembers which copies are not the new one.
+        let record = &mut self.state.record;
+        let twins = record
+            .unfinished
+            .as_ref()
+            .is_some_and(|left| left.action == Action::Replace && !left.twins.is_empty());
+        if twins {
+            record.id = None;
+        }
+        self.succeed(twins).await
+    }
+
+    /// Whether the resource, as it is now and with the values that are known now, still has to be
+    /// replaced. Fails if its successor could not be created, while there is still time to keep it.
+    async fn needs_replacing(&mut self, successor: &ApplyJob) -> Result<bool, Stop> {
+        let (provider, kind) = self.run.provider(&successor.record).map_err(Stop::Failed)?;
+        let spec = self.resolve(&successor.declared, &**kind)?;
+        let Some(resource) = self.look(false).await? else { return Ok(true) };
+        let record = &self.state.record;
+        if (&record.provider, &record.kind) == (&successor.record.provider, &successor.record.kind) {
+            let changes =
+                diff(&**kind, &spec, &record.baseline, successor.declared.ignore_changes(), &resource);
+            if !changes.iter().any(|change| change.forces_replacement) {
+                return Ok(false);
+            }
+        }
+        loop {
+            let vetted = provider.query(|| {
+                let (kind, spec, resource) = (kind.clone(), spec.clone(), resource.clone());
+                async move { kind.vet(&spec, &resource).await }
+            });
+            match self.unless_cancelled(vetted).await? {
+                Ok(()) => return Ok(true),
+                Err(error) => {
+                    self.bear("kept as it is, since its replacement could not be created", &error).await?
+                }
+            }
+        }
+    }
+}

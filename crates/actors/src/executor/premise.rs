@@ -1,0 +1,143 @@
+//! Checks that a plan still holds.
+
+use std::collections::HashMap;
+
+use drover_core::{FieldChange, Lookup, Mark, Probe, Record, Resource, Standing, diff, value::is_known};
+use drover_plan::{ApplyJob, DeleteJob, Job};
+use futures_util::future::join_all;
+
+use super::{Setback, run::Progress};
+use crate::Error;
+
+/// What entitles an operation to write to its resource, besides its record's own mark.
+#[derive(Clone, Copy)]
+pub(super) enum Title<'a> {
+    Record,
+    /// The manifest adopts it, as it was seen: with this mark or none.
+    Grant(Option<&'a Mark>),
+    /// The user asked for this stray by name.
+    Stray(&'a Mark),
+}
+
+impl<'a> Title<'a> {
+    pub(super) fn of_apply(job: &'a ApplyJob) -> Self {
+        job.grant.as_ref().map_or(Self::Record, |grant| Self::Grant(grant.mark.as_ref()))
+    }
+
+    pub(super) fn of_delete(job: &'a DeleteJob) -> Self {
+        job.stray.as_ref().map_or(Self::Record, Self::Stray)
+    }
+
+    pub(super) fn standing<'l>(self, record: &Record, lookup: &'l Lookup) -> Standing<'l> {
+        match (self, record.standing(lookup)) {
+            (Self::Grant(seen), Standing::NotOurs(resource)) if resource.mark.as_ref() == seen => {
+                Standing::Ours(resource)
+            }
+            (Self::Stray(seen), Standing::NotOurs(resource)) if resource.mark.as_ref() == Some(seen) => {
+                Standing::Ours(resource)
+            }
+            (_, standing) => standing,
+        }
+    }
+}
+
+pub(super) const DISOWNED: &str = "its ownership mark has changed since the plan was made";
+
+/// Why `changes` go beyond what was `approved`, if they do.
+pub(super) fn beyond(changes: &[FieldChange], approved: Option<&[FieldChange]>) -> Option<String> {
+    let covers = |planned: &FieldChange, change: &FieldChange| {
+        let open = !is_known(&planned.new) && change.path.keys().starts_with(planned.path.keys());
+        (open && planned.path != change.path)
+            || (planned.path == change.path
+                && planned.old == change.old
+                && (open || planned.new == change.new))
+    };
+    let unplanned = changes.iter().filter(|change| is_known(&change.new)).find(|change| {
+        change.forces_replacement
+            || approved.is_some_and(|approved| !approved.iter().any(|planned| covers(planned, change)))
+    });
+    unplanned.map(|change| format!("`{}` is no longer as the plan found it", change.path))
+}
+
+/// Why `resource` must not be deleted after all, if so.
+pub(super) fn shielded(resource: &Resource) -> Option<String> {
+    resource
+        .mark
+        .as_ref()
+        .is_some_and(Mark::protect)
+        .then(|| "it has been protected since the plan was made".to_owned())
+}
+
+impl Progress {
+    /// Reads all that the plan is about to change, before anything is written. Returns what was
+    /// read, by job. A resource that cannot be read now is left to its own operation.
+    pub(super) async fn check_premises(&self) -> Result<HashMap<usize, Lookup>, Error> {
+        if self.services.store.serial(&self.stack).await? != self.schedule.serial {
+            let cause = "has been applied since this plan was made, so nothing was done; plan again";
+            return Err(Error::Invalid(format!("stack `{}` {cause}", self.stack)));
+        }
+        let checks = self.schedule.jobs.iter().enumerate().filter_map(|(index, job)| match job {
+            Job::Apply(apply) => Some(self.check(index, &apply.record, job)),
+            Job::Delete(delete) => Some(self.check(index, &delete.record, job)),
+            Job::Pass | Job::Held(_) => None,
+        });
+        let (mut lookups, mut broken) = (HashMap::new(), Vec::new());
+        for checked in join_all(checks).await {
+            let (index, lookup, setback) = checked?;
+            lookups.extend(lookup.map(|lookup| (index, lookup)));
+            broken.extend(setback);
+        }
+        if broken.is_empty() { Ok(lookups) } else { Err(Error::Stale(broken)) }
+    }
+
+    async fn check(
+        &self,
+        index: usize,
+        record: &Record,
+        job: &Job,
+    ) -> Result<(usize, Option<Lookup>, Option<Setback>), Error> {
+        let (provider, kind) = self.provider(record).map_err(Error::Invalid)?;
+        let setback =
+            |reason: Option<String>| reason.map(|reason| Setback { address: record.address.clone(), reason });
+        let Some(id) = &record.id else {
+            // A replacement's old resource still carries the mark, and a cut-off create may land yet.
+            if record.open_step().is_some()
+                || matches!(job, Job::Apply(apply) if apply.action == drover_core::Action::Replace)
+            {
+                return Ok((index, None, None));
+            }
+            let found = provider.find(kind, &record.mark()).await;
+            let found = found.map_err(|error| Error::Provider { name: record.provider.clone(), error })?;
+            let rival = super::operation::candidates(record, &found).next();
+            return Ok((
+                index,
+                None,
+                setback(rival.map(|rival| format!("it exists by now, as {}", rival.id))),
+            ));
+        };
+        let lookup = provider.read(kind, Probe::new(id, Some(record.mark()))).await;
+        let reason = match job {
+            Job::Apply(job) => match Title::of_apply(job).standing(record, &lookup) {
+                Standing::Ours(resource) => {
+                    let spec = job
+                        .declared
+                        .resolve(&**kind, |target| self.schedule.known.get(target))
+                        .unwrap_or_default();
+                    let changes =
+                        diff(&**kind, &spec, &record.baseline, job.declared.ignore_changes(), resource);
+                    beyond(&changes, job.approved.as_deref())
+                }
+                Standing::Gone => job.approved.is_some().then(|| "it is gone".to_owned()),
+                Standing::NotOurs(_) => Some(DISOWNED.to_owned()),
+                Standing::Unknown(_) => None,
+            },
+            Job::Delete(job) => match Title::of_delete(job).standing(record, &lookup) {
+                Standing::Ours(resource) => shielded(resource).or_else(|| kind.refuse_delete(resource)),
+                Standing::NotOurs(_) => Some(DISOWNED.to_owned()),
+                Standing::Gone | Standing::Unknown(_) => None,
+            },
+            Job::Pass | Job::Held(_) => None,
+        };
+        Ok((index, Some(lookup), setback(reason)))
+    }
+}

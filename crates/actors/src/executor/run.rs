@@ -1,0 +1,266 @@
+//! One run: its jobs, started as their dependencies end.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashMap},
+    panic::AssertUnwindSafe,
+    rc::Rc,
+    sync::Arc,
+};
+
+use drover_core::{Action, Address, Kind, Lookup, Record, Stack};
+use drover_plan::{Attributes, Job, Plan, Schedule};
+use drover_store::Write;
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use tokio::{
+    sync::{Mutex, mpsc, oneshot},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{
+    Report, Setback,
+    operation::{Operation, State, Stop},
+};
+use crate::{Error, Event, EventKind, engine::Services, provider::ProviderHandle, supervise::panic_text};
+
+pub(super) struct Channels {
+    pub(super) events: mpsc::UnboundedSender<Event>,
+    pub(super) result: oneshot::Sender<Result<Report, Error>>,
+    pub(super) cancel: CancellationToken,
+}
+
+/// How a job ended.
+#[derive(Debug, Clone)]
+enum Outcome {
+    Done,
+    Failed(String),
+    /// It waited for this address, which failed or is held.
+    Blocked(Address),
+    Interrupted,
+}
+
+pub(super) struct Progress {
+    pub(super) services: Services,
+    pub(super) stack: Stack,
+    pub(super) schedule: Arc<Schedule>,
+    pub(super) cancel: CancellationToken,
+    pub(super) began: Instant,
+    id: String,
+    plan: Plan,
+    events: RefCell<Option<mpsc::UnboundedSender<Event>>>,
+    result: Cell<Option<oneshot::Sender<Result<Report, Error>>>>,
+    checked: Cell<bool>,
+    /// What the check of the premises read, for the jobs that start at once.
+    first_reads: RefCell<(Instant, HashMap<usize, Lookup>)>,
+    outcomes: RefCell<Vec<Option<Outcome>>>,
+    states: RefCell<HashMap<usize, Rc<Mutex<State>>>>,
+    /// The attributes of referenced resources that this run has applied.
+    pub(super) attributes: RefCell<BTreeMap<Address, Attributes>>,
+    /// Resources whose replacement turned out to be needless, by the job that would have created them.
+    pub(super) spared: RefCell<HashMap<usize, Record>>,
+}
+
+impl Progress {
+    pub(super) fn new(services: Services, plan: Plan, schedule: Arc<Schedule>, channels: Channels) -> Self {
+        schedule.secrets.iter().for_each(|secret| services.bus.redactor.add(secret));
+        Self {
+            services,
+            stack: plan.stack.clone(),
+            cancel: channels.cancel,
+            began: Instant::now(),
+            id: format!("{:012x}", fastrand::u64(..1 << 48)),
+            plan,
+            events: RefCell::new(Some(channels.events)),
+            result: Cell::new(Some(channels.result)),
+            checked: Cell::new(false),
+            first_reads: RefCell::new((Instant::now(), HashMap::new())),
+            outcomes: RefCell::new(vec![None; schedule.jobs.len()]),
+            states: RefCell::default(),
+            attributes: RefCell::default(),
+            spared: RefCell::default(),
+            schedule,
+        }
+    }
+
+    pub(super) fn emit(&self, address: Option<&Address>, kind: EventKind) {
+        let event = Event::new(Some(&self.stack), address, kind);
+        self.events.borrow().iter().for_each(|events| drop(events.send(event.clone())));
+        self.services.bus.publish(event);
+    }
+
+    pub(super) fn provider(&self, record: &Record) -> Result<(&Arc<ProviderHandle>, &Arc<dyn Kind>), String> {
+        let provider = self.services.providers.get(&record.provider);
+        provider.and_then(|provider| Some((provider, provider.kind(&record.kind)?))).ok_or_else(|| {
+            format!(
+                "the plan needs a provider `{}` that offers `{}`, and none is configured",
+                record.provider, record.kind
+            )
+        })
+    }
+
+    pub(super) fn conclude(&self, result: Result<Report, Error>) {
+        if let Ok(report) = &result {
+            self.emit(None, EventKind::RunFinished { run: self.id.clone(), report: report.clone() });
+        }
+        self.events.take();
+        self.result.take().into_iter().for_each(|caller| drop(caller.send(result.clone())));
+    }
+
+    /// Runs what has not ended yet. After a panic it is simply called again.
+    pub(super) async fn drive(self: Rc<Self>) -> Result<Report, Error> {
+        if !self.checked.get() {
+            match self
+                .cancel
+                .run_until_cancelled(AssertUnwindSafe(self.check_premises()).catch_unwind())
+                .await
+            {
+                Some(Ok(reads)) => *self.first_reads.borrow_mut() = (Instant::now(), reads?),
+                Some(Err(panic)) => return Err(Error::Stopped(self.services.bus.scrub(panic_text(&*panic)))),
+                None => {
+                    return Ok(Report { interrupted: self.plan.changes.len().max(1), ..Report::default() });
+                }
+            }
+            self.checked.set(true);
+            self.emit(None, EventKind::RunStarted { run: self.id.clone(), planned: self.plan.summary });
+        }
+        let remembered = self.schedule.remember.iter().map(|record| Write::Record(Box::new(record.clone())));
+        let forgotten =
+            self.schedule.forget.iter().map(|address| Write::Forget(self.stack.clone(), address.clone()));
+        let bookkeeping: Vec<Write> = remembered.chain(forgotten).collect();
+        if !bookkeeping.is_empty() {
+            self.services.store.commit(bookkeeping).await?;
+        }
+
+        let after = &self.schedule.after;
+        let mut waits_for: Vec<usize> = after.iter().map(Vec::len).collect();
+        let mut followers = vec![Vec::new(); after.len()];
+        for (job, earlier) in after.iter().enumerate() {
+            earlier.iter().for_each(|earlier| followers[*earlier].push(job));
+        }
+        let mut running: FuturesUnordered<_> =
+            (0..after.len()).filter(|job| waits_for[*job] == 0).map(|job| self.job(job)).collect();
+        while let Some(ended) = running.next().await {
+            for &follower in &followers[ended] {
+                waits_for[follower] -= 1;
+                if waits_for[follower] == 0 {
+                    running.push(self.job(follower));
+                }
+            }
+        }
+        Ok(self.report())
+    }
+
+    async fn job(&self, index: usize) -> usize {
+        if self.outcomes.borrow()[index].is_some() {
+            return index;
+        }
+        let job = &self.schedule.jobs[index];
+        let outcome = match (job, self.obstacle(index)) {
+            (Job::Held(address), _) => Outcome::Blocked(address.clone()),
+            (_, Some(obstacle)) => obstacle,
+            (Job::Pass, None) => Outcome::Done,
+            (Job::Apply(apply), None) => self.operate(index, &apply.record).await,
+            (Job::Delete(delete), None) => self.operate(index, &delete.record).await,
+        };
+        if let (Outcome::Blocked(by), Some((address, _))) = (&outcome, change(job))
+            && by != address
+        {
+            self.emit(Some(address), EventKind::Skipped { reason: blocked(by) });
+        }
+        self.outcomes.borrow_mut()[index] = Some(outcome);
+        self.states.borrow_mut().remove(&index);
+        index
+    }
+
+    /// How a job ends without running, if one that it waits for did not succeed.
+    fn obstacle(&self, index: usize) -> Option<Outcome> {
+        let outcomes = self.outcomes.borrow();
+        self.schedule.after[index].iter().find_map(|&earlier| {
+            match (outcomes[earlier].as_ref()?, &self.schedule.jobs[earlier]) {
+                (Outcome::Done, _) => None,
+                (Outcome::Failed(_), Job::Apply(job)) => Some(Outcome::Blocked(job.record.address.clone())),
+                (Outcome::Failed(_), Job::Delete(job)) => Some(Outcome::Blocked(job.record.address.clone())),
+                (other, _) => Some(other.clone()),
+            }
+        })
+    }
+
+    async fn operate(&self, index: usize, record: &Record) -> Outcome {
+        let (provider, kind) = match self.provider(record) {
+            Ok(found) => found,
+            Err(reason) => return Outcome::Failed(reason),
+        };
+        let turn = self.cancel.run_until_cancelled(provider.operations.acquire()).await;
+        if turn.is_none() && !self.states.borrow().contains_key(&index) {
+            return Outcome::Interrupted;
+        }
+        let state = (self.states.borrow_mut().entry(index).or_insert_with(|| {
+            let (read_at, reads) = &mut *self.first_reads.borrow_mut();
+            let record = self.spared.borrow_mut().remove(&index).unwrap_or_else(|| record.clone());
+            let first_read = reads.remove(&index).map(|lookup| (*read_at, lookup));
+            Rc::new(Mutex::new(State::new(
+                format!("{}-{index}", self.id),
+                &self.schedule.jobs[index],
+                record,
+                first_read,
+            )))
+        }))
+        .clone();
+        let span = tracing::info_span!("operation", id = %format_args!("{}-{index}", self.id), stack = %self.stack, address = %record.address);
+        // Boxed, so that the thousands of jobs that wait for their turn stay small.
+        let work = Box::pin(async {
+            let mut state = state.lock().await;
+            Operation::new(self, provider, kind, &mut state).perform(&self.schedule.jobs[index]).await
+        });
+        match work.instrument(span).await {
+            Ok(()) => Outcome::Done,
+            Err(Stop::Failed(reason)) => Outcome::Failed(reason),
+            Err(Stop::Cancelled) => Outcome::Interrupted,
+        }
+    }
+
+    fn report(&self) -> Report {
+        let held = self
+            .plan
+            .held
+            .iter()
+            .map(|held| Setback { address: held.address.clone(), reason: held.reason.clone() });
+        let (mut report, mut done) = (Report { skipped: held.collect(), ..Report::default() }, Vec::new());
+        for (job, outcome) in self.schedule.jobs.iter().zip(self.outcomes.borrow().iter()) {
+            let setback = |address: &Address, reason: String| Setback { address: address.clone(), reason };
+            match (outcome, job, change(job)) {
+                (Some(Outcome::Failed(reason)), Job::Delete(job), _) => {
+                    report.failed.push(setback(&job.record.address, reason.clone()))
+                }
+                (_, _, None) => {}
+                (Some(Outcome::Failed(reason)), _, Some((address, _))) => {
+                    report.failed.push(setback(address, reason.clone()))
+                }
+                (Some(Outcome::Done), _, Some((_, action))) => done.push(action),
+                (Some(Outcome::Blocked(by)), _, Some((address, _))) => {
+                    report.skipped.extend((by != address).then(|| setback(address, blocked(by))));
+                }
+                (Some(Outcome::Interrupted) | None, ..) => report.interrupted += 1,
+            }
+        }
+        report.done = done.into_iter().collect();
+        report.failed.sort_by(|a, b| a.address.cmp(&b.address));
+        report.skipped.sort_by(|a, b| a.address.cmp(&b.address));
+        report
+    }
+}
+
+/// The change of the plan that this job completes, if it completes one.
+fn change(job: &Job) -> Option<(&Address, Action)> {
+    match job {
+        Job::Apply(job) => Some((&job.record.address, job.action)),
+        Job::Delete(job) if job.successor.is_none() => Some((&job.record.address, Action::Delete)),
+        _ => None,
+    }
+}
+
+fn blocked(by: &Address) -> String {
+    format!("it waits for `{by}`, which did not succeed")
+}

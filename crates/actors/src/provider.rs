@@ -1,0 +1,270 @@
+//! The actor that owns one provider. Nothing else calls the provider's API.
+
+use std::{
+    collections::HashMap,
+    panic::AssertUnwindSafe,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Supervised};
+use drover_core::{
+    ErrorClass, Gate, Kind, Limits, Lookup, Mark, Page, Probe, Provider, ProviderError, TaskId, TaskState,
+};
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tracing::Instrument;
+
+use crate::supervise::{Crash, Supervisor, ask, messages, panic_text};
+
+/// Reads that arrive within this long of each other go out together.
+const GATHER: Duration = Duration::from_millis(20);
+
+type Answer<T> = Result<T, ProviderError>;
+
+#[derive(Default)]
+struct Batch {
+    reads: Vec<(Probe, oneshot::Sender<Lookup>)>,
+    finds: Vec<(Mark, oneshot::Sender<Answer<Arc<Page>>>)>,
+}
+
+pub(crate) struct ProviderActor {
+    /// By kind.
+    batches: HashMap<String, (Arc<dyn Kind>, Batch)>,
+    /// Counts restarts, so that many calls which panic together cause only one.
+    generation: u64,
+}
+
+struct Call(BoxFuture<'static, ()>);
+struct Read(Arc<dyn Kind>, Probe, oneshot::Sender<Lookup>);
+struct Find(Arc<dyn Kind>, Mark, oneshot::Sender<Answer<Arc<Page>>>);
+struct CallPanicked(u64, String);
+messages!(Call, Read, Find, CallPanicked);
+
+impl Actor for ProviderActor {
+    type Context = Context<Self>;
+}
+
+impl Supervised for ProviderActor {
+    fn restarting(&mut self, _: &mut Context<Self>) {
+        self.batches.clear();
+        self.generation += 1;
+    }
+}
+
+impl ProviderActor {
+    /// Calls are tasks of their own. They outlive a restart, so one that is under way keeps its reply.
+    fn run(&self, call: impl Future<Output = ()> + 'static, context: &Context<Self>) {
+        let (actor, generation) = (context.address(), self.generation);
+        tokio::task::spawn_local(async move {
+            if let Err(panic) = AssertUnwindSafe(call).catch_unwind().await {
+                actor.do_send(CallPanicked(generation, panic_text(&*panic).to_owned()));
+            }
+        });
+    }
+
+    fn batch(&mut self, kind: Arc<dyn Kind>, context: &mut Context<Self>) -> &mut Batch {
+        if self.batches.is_empty() {
+            context.run_later(GATHER, Self::flush);
+        }
+        &mut self.batches.entry(kind.schema().kind.clone()).or_insert((kind, Batch::default())).1
+    }
+
+    fn flush(&mut self, context: &mut Context<Self>) {
+        for (kind, Batch { reads, finds }) in std::mem::take(&mut self.batches).into_values() {
+            let (probes, readers): (Vec<_>, Vec<_>) = reads.into_iter().unzip();
+            let (marks, finders): (Vec<_>, Vec<_>) = finds.into_iter().unzip();
+            if !probes.is_empty() {
+                let kind = kind.clone();
+                let read = async move {
+                    let lookups = kind.read_many(&probes).await;
+                    readers.into_iter().zip(lookups).for_each(|(reader, lookup)| drop(reader.send(lookup)));
+                };
+                self.run(read, context);
+            }
+            if !marks.is_empty() {
+                let find = async move {
+                    let found = kind.find(&marks).await.map(Arc::new);
+                    finders.into_iter().for_each(|finder| drop(finder.send(found.clone())));
+                };
+                self.run(find, context);
+            }
+        }
+    }
+}
+
+impl Handler<Call> for ProviderActor {
+    type Result = ();
+
+    fn handle(&mut self, Call(call): Call, context: &mut Context<Self>) {
+        self.run(call, context);
+    }
+}
+
+impl Handler<Read> for ProviderActor {
+    type Result = ();
+
+    fn handle(&mut self, Read(kind, probe, reply): Read, context: &mut Context<Self>) {
+        self.batch(kind, context).reads.push((probe, reply));
+    }
+}
+
+impl Handler<Find> for ProviderActor {
+    type Result = ();
+
+    fn handle(&mut self, Find(kind, mark, reply): Find, context: &mut Context<Self>) {
+        self.batch(kind, context).finds.push((mark, reply));
+    }
+}
+
+impl Handler<CallPanicked> for ProviderActor {
+    type Result = ();
+
+    fn handle(&mut self, CallPanicked(generation, cause): CallPanicked, _: &mut Context<Self>) {
+        if generation == self.generation {
+            Crash(cause).unwind();
+        }
+    }
+}
+
+impl Handler<Crash> for ProviderActor {
+    type Result = ();
+
+    fn handle(&mut self, crash: Crash, _: &mut Context<Self>) {
+        crash.unwind();
+    }
+}
+
+/// The way to one provider. Its limits live here, so that a restart of the actor resets none.
+pub(crate) struct ProviderHandle {
+    pub(crate) actor: Addr<ProviderActor>,
+    provider: Arc<dyn Provider>,
+    pub(crate) kinds: Vec<Arc<dyn Kind>>,
+    pub(crate) limits: Limits,
+    /// One permit per resource that may be changing.
+    pub(crate) operations: Semaphore,
+    gates: Mutex<HashMap<String, Arc<Semaphore>>>,
+}
+
+fn keeps_panicking() -> ProviderError {
+    ProviderError::rejected(
+        "the provider's code keeps panicking, or its actor has stopped; the log has the cause",
+    )
+}
+
+impl ProviderHandle {
+    pub(crate) fn start(
+        name: &str,
+        provider: Arc<dyn Provider>,
+        kinds: Vec<Arc<dyn Kind>>,
+        supervisor: &Supervisor,
+    ) -> Self {
+        let limits = provider.limits();
+        let actor = supervisor
+            .start(&format!("provider:{name}"), ProviderActor { batches: HashMap::new(), generation: 0 });
+        Self {
+            actor,
+            provider,
+            kinds,
+            operations: Semaphore::new(limits.operations.max(1)),
+            limits,
+            gates: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn kind(&self, name: &str) -> Option<&Arc<dyn Kind>> {
+        self.kinds.iter().find(|kind| kind.schema().kind == name)
+    }
+
+    /// Has the actor run `call`. It is dropped if the caller stops waiting.
+    fn submit<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = T> + Send + 'static,
+        mut reply: oneshot::Sender<T>,
+    ) {
+        let call = async move {
+            tokio::select! {
+                biased;
+                () = reply.closed() => {}
+                answer = call => drop(reply.send(answer)),
+            }
+        };
+        self.actor.do_send(Call(call.in_current_span().boxed()));
+    }
+
+    /// A call that writes nothing, and so is repeated if a panic loses it.
+    pub(crate) async fn query<T: Send + 'static, F>(&self, call: impl Fn() -> F) -> Answer<T>
+    where
+        F: Future<Output = Answer<T>> + Send + 'static,
+    {
+        ask(|reply| self.submit(call(), reply)).await.unwrap_or_else(|| Err(keeps_panicking()))
+    }
+
+    /// A call that writes, and so is never repeated here.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Answer<T>> + Send + 'static,
+    ) -> Answer<T> {
+        let (reply, answer) = oneshot::channel();
+        self.submit(call, reply);
+        answer.await.unwrap_or_else(|_| {
+            Err(ProviderError::new(ErrorClass::OutcomeUnknown, "the provider's code panicked"))
+        })
+    }
+
+    pub(crate) async fn read(&self, kind: &Arc<dyn Kind>, probe: Probe) -> Lookup {
+        let lookup = ask(|reply| self.actor.do_send(Read(kind.clone(), probe.clone(), reply))).await;
+        lookup.unwrap_or_else(|| Lookup::Unknown(keeps_panicking()))
+    }
+
+    /// All that carries `mark`, and perhaps more.
+    pub(crate) async fn find(&self, kind: &Arc<dyn Kind>, mark: &Mark) -> Answer<Arc<Page>> {
+        let found = ask(|reply| self.actor.do_send(Find(kind.clone(), mark.clone(), reply))).await;
+        found.unwrap_or_else(|| Err(keeps_panicking()))
+    }
+
+    /// Every page of one kind. If one page fails, the listing fails.
+    pub(crate) async fn list(&self, kind: &Arc<dyn Kind>) -> Answer<Page> {
+        let mut all = Page::default();
+        loop {
+            let cursor = all.next.take();
+            let page = self.query(|| {
+                let (kind, cursor) = (kind.clone(), cursor.clone());
+                async move { kind.list(cursor.as_deref()).await }
+            });
+            all.append(page.await?);
+            match &all.next {
+                None => return Ok(all),
+                next if *next == cursor => {
+                    return Err(ProviderError::rejected("the listing does not advance"));
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    pub(crate) async fn poll(&self, tasks: &[TaskId]) -> Answer<Vec<(TaskId, TaskState)>> {
+        self.query(|| {
+            let (provider, tasks) = (self.provider.clone(), tasks.to_vec());
+            async move { provider.poll(&tasks).await }
+        })
+        .await
+    }
+
+    /// Waits for a place behind each of `gates`.
+    pub(crate) async fn pass(&self, gates: &[Gate]) -> Vec<OwnedSemaphorePermit> {
+        let mut permits = Vec::new();
+        for gate in gates {
+            let semaphore = {
+                let mut known = self.gates.lock().unwrap_or_else(PoisonError::into_inner);
+                known.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
+                known
+                    .entry(gate.key.clone())
+                    .or_insert_with(|| Semaphore::new(gate.width.max(1)).into())
+                    .clone()
+            };
+            permits.extend(semaphore.acquire_owned().await);
+        }
+        permits
+    }
+}

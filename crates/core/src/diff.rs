@@ -1,0 +1,144 @@
+//! The three-way comparison of what is declared, what was declared last time, and what is there.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Field, Kind, OnChange, Path, Resource, Shape, Spec, schema::find, value::is_unknown};
+
+/// What was declared when a resource was last applied.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Baseline {
+    /// The fields that were declared.
+    pub spec: Spec,
+    /// Whether this store saw the resource created. If not, nothing is known about a field that
+    /// is missing here and cannot be read back.
+    pub from_birth: bool,
+}
+
+impl Baseline {
+    /// The baseline of a resource that is created from `spec`.
+    pub fn born(spec: Spec) -> Self {
+        Self { spec, from_birth: true }
+    }
+}
+
+/// One field that differs from its declaration.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FieldChange {
+    /// The field.
+    pub path: Path,
+    /// Its value now; null if unset.
+    pub old: Value,
+    /// Its wanted value; null to unset it.
+    pub new: Value,
+    /// Whether only a new resource can have the wanted value.
+    pub forces_replacement: bool,
+}
+
+impl FieldChange {
+    /// A change that can be made in place.
+    pub fn new(path: impl Into<Path>, old: impl Into<Value>, new: impl Into<Value>) -> Self {
+        Self { path: path.into(), old: old.into(), new: new.into(), forces_replacement: false }
+    }
+}
+
+/// The fields in which `resource` differs from `declared`, less those under an `ignored` path.
+///
+/// A field that was never declared is left alone. One that is in `baseline` but no longer declared
+/// goes back to its default.
+pub fn diff(
+    kind: &dyn Kind,
+    declared: &Spec,
+    baseline: &Baseline,
+    ignored: &[String],
+    resource: &Resource,
+) -> Vec<FieldChange> {
+    let mut differ = Differ { kind, resource, from_birth: baseline.from_birth, changes: Vec::new() };
+    let sides =
+        Sides { declared: Some(declared), recorded: Some(&baseline.spec), seen: Some(&resource.spec) };
+    differ.object(&kind.schema().fields, &Path::default(), sides);
+    differ.changes.retain(|change| !ignored.iter().any(|outer| change.path.is_within(outer)));
+    differ.changes
+}
+
+#[derive(Clone, Copy)]
+struct Sides<T> {
+    declared: Option<T>,
+    recorded: Option<T>,
+    seen: Option<T>,
+}
+
+impl<T> Sides<T> {
+    fn narrow<U>(self, into: impl Fn(T) -> Option<U>) -> Sides<U> {
+        Sides {
+            declared: self.declared.and_then(&into),
+            recorded: self.recorded.and_then(&into),
+            seen: self.seen.and_then(&into),
+        }
+    }
+}
+
+struct Differ<'a> {
+    kind: &'a dyn Kind,
+    resource: &'a Resource,
+    from_birth: bool,
+    changes: Vec<FieldChange>,
+}
+
+fn keys(maps: [Option<&Spec>; 2]) -> BTreeSet<&String> {
+    maps.into_iter().flatten().flat_map(Spec::keys).collect()
+}
+
+impl Differ<'_> {
+    fn object(&mut self, fields: &[Field], path: &Path, sides: Sides<&Spec>) {
+        for name in keys([sides.declared, sides.recorded]) {
+            if let Some(field) = find(fields, name) {
+                self.field(field, path.join(name), sides.narrow(|map| map.get(name)));
+            }
+        }
+    }
+
+    fn field(&mut self, field: &Field, path: Path, sides: Sides<&Value>) {
+        let default = field.default.as_ref();
+        let (wanted, seen) = (sides.declared.or(default), sides.seen.or(default));
+        let left_alone = sides.declared.is_none() && field.kept;
+        let maps = sides.narrow(Value::as_object);
+        let unknown = wanted.is_some_and(is_unknown);
+        match (&field.shape, field.on_change) {
+            (_, OnChange::Nothing) => {}
+            (Shape::Object(fields), OnChange::Update)
+                if !unknown && (field.kept || (maps.declared.is_some() && maps.seen.is_some())) =>
+            {
+                self.object(fields, &path, maps);
+            }
+            _ if left_alone => {}
+            (Shape::Map(_), OnChange::Update) if !unknown => {
+                for key in keys([maps.declared, maps.seen]) {
+                    let entry = maps.narrow(|map| map.get(key));
+                    self.compare(path.join(key), entry.seen, entry.declared, false);
+                }
+            }
+            (_, OnChange::Update) => self.compare(path, seen, wanted, false),
+            (_, OnChange::Replace) if seen.is_some() => self.compare(path, seen, wanted, true),
+            (_, OnChange::Replace | OnChange::Birth) => {
+                let recorded = sides.recorded.or(default);
+                let remembered = sides.recorded.is_some() || self.from_birth;
+                if remembered && wanted != recorded {
+                    self.compare(path, sides.seen.or(recorded), wanted, true);
+                }
+            }
+        }
+    }
+
+    fn compare(&mut self, path: Path, old: Option<&Value>, new: Option<&Value>, forces_replacement: bool) {
+        if old == new || new.is_some_and(|new| self.kind.equivalent(&path, new, self.resource)) {
+            return;
+        }
+        let (old, new) = (old.cloned().unwrap_or_default(), new.cloned().unwrap_or_default());
+        self.changes.push(FieldChange { path, old, new, forces_replacement });
+    }
+}

@@ -1,0 +1,204 @@
+//! One kind of resource: its rules, how to read it, and which write comes next.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{
+    FieldChange, Lookup, Mark, Next, Page, Path, Problem, ProviderError, Receipt, Resource, Schema, Spec,
+    Step, schema::conform_fields, value::is_known,
+};
+
+/// One kind of resource at one provider.
+///
+/// The plain methods are pure, since the planner calls them. Of the async ones only [`Kind::send`]
+/// may write. A kind keeps no memory of a change in progress: the next step follows from what is
+/// observed, which makes resuming after a crash the same as carrying on.
+#[async_trait]
+pub trait Kind: Send + Sync + 'static {
+    /// The kind's name and fields.
+    fn schema(&self) -> &Schema;
+
+    /// Rewrites a field's shorthand, such as `local-lvm:8`, into the form that its schema has.
+    fn expand(&self, _field: &str, _value: &mut Value) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Checks a field that fits its schema, and spells it as the provider would read it back.
+    fn normalize(&self, _field: &str, _value: &mut Value) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Checks rules that span fields. Any value may be [`unknown`](crate::value::unknown).
+    fn validate(&self, _spec: &Spec) -> Vec<Problem> {
+        Vec::new()
+    }
+
+    /// Whether `declared` is another way to write what `resource` has at `path`, such as an ID for a name.
+    fn equivalent(&self, _path: &Path, _declared: &Value, _resource: &Resource) -> bool {
+        false
+    }
+
+    /// The values in `spec` that no other resource of this kind may have, each with its field.
+    fn unique_values(&self, spec: &Spec) -> Vec<(String, String)> {
+        let unique = self.schema().fields.iter().filter(|field| field.unique);
+        unique
+            .filter_map(|field| {
+                let value = spec.get(&field.name).filter(|value| is_known(value))?;
+                Some((field.name.clone(), crate::value::scalar_text(value)?))
+            })
+            .collect()
+    }
+
+    /// Why `change` must not even be tried, if so: shrinking a disk, say.
+    fn refuse_change(&self, _change: &FieldChange, _resource: &Resource) -> Option<String> {
+        None
+    }
+
+    /// Why `resource` cannot be deleted as it is, if so.
+    fn refuse_delete(&self, _resource: &Resource) -> Option<String> {
+        None
+    }
+
+    /// One page of all resources of this kind, managed or not. A failure is an error, never an empty page.
+    async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError>;
+
+    /// Reads one resource afresh.
+    async fn read(&self, id: &str) -> Lookup;
+
+    /// Reads several resources afresh, answering in order. Override it where that saves requests.
+    async fn read_many(&self, probes: &[Probe]) -> Vec<Lookup> {
+        let mut lookups = Vec::with_capacity(probes.len());
+        for probe in probes {
+            lookups.push(self.read(&probe.id).await);
+        }
+        lookups
+    }
+
+    /// Every resource that carries one of `marks`, protected or not. It may return others too.
+    async fn find(&self, _marks: &[Mark]) -> Result<Page, ProviderError> {
+        let mut all = self.list(None).await?;
+        while let Some(cursor) = all.next.take() {
+            all.append(self.list(Some(&cursor)).await?);
+        }
+        Ok(all)
+    }
+
+    /// Checks that `spec` could be created, before its replacement deletes `replaced`.
+    async fn vet(&self, _spec: &Spec, _replaced: &Resource) -> Result<(), ProviderError> {
+        Ok(())
+    }
+
+    /// The write that creates a resource carrying `mark`. What it leaves undone, [`Kind::update`] does.
+    ///
+    /// A request whose reply was lost can still arrive late. So the step must hold something unique,
+    /// a name or a [claimed ID](Step::claiming), that makes the second of two such requests fail as
+    /// [`Taken`](crate::ErrorClass::Taken). `claim` is the ID that an earlier attempt asked for, to
+    /// be asked for again.
+    async fn create(&self, spec: &Spec, mark: &Mark, claim: Option<&str>) -> Result<Step, ProviderError>;
+
+    /// What the resource needs next to match its declaration and mark. A missing or outdated mark
+    /// goes into the first write.
+    async fn update(&self, update: &Update) -> Result<Next, ProviderError>;
+
+    /// What the resource needs next in order to be gone.
+    async fn delete(&self, resource: &Resource) -> Result<Next, ProviderError>;
+
+    /// The write, if any, that undoes what a failed update did only as a means, such as powering off.
+    fn restore(&self, _update: &Update) -> Option<Step> {
+        None
+    }
+
+    /// Sends one step, once. If it may have arrived, the error is
+    /// [`OutcomeUnknown`](crate::ErrorClass::OutcomeUnknown).
+    async fn send(&self, step: &Step) -> Result<Receipt, ProviderError>;
+}
+
+/// A request to read one resource.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Probe {
+    /// The resource's ID.
+    pub id: String,
+    /// The mark that it probably carries, which may help to fetch many at once.
+    pub mark: Option<Mark>,
+}
+
+impl Probe {
+    /// A request to read `id`.
+    pub fn new(id: impl Into<String>, mark: Option<Mark>) -> Self {
+        Self { id: id.into(), mark }
+    }
+}
+
+/// Where an update stands.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Update {
+    /// The declaration. Act on `changes`, not on this: it also has the fields that are ignored.
+    pub spec: Spec,
+    /// The mark that the resource must carry.
+    pub mark: Mark,
+    /// The resource, just read.
+    pub resource: Resource,
+    /// What still differs. All of it can be changed in place.
+    pub changes: Vec<FieldChange>,
+    /// The steps that this operation has completed, each with the time since.
+    pub completed: Vec<(String, Duration)>,
+}
+
+impl Update {
+    /// An update that has taken no step yet.
+    pub fn new(spec: Spec, mark: Mark, resource: Resource, changes: Vec<FieldChange>) -> Self {
+        Self { spec, mark, resource, changes, completed: Vec::new() }
+    }
+
+    /// The declaration as the kind's own type.
+    pub fn declared<S: DeserializeOwned>(&self) -> Result<S, ProviderError> {
+        crate::value::typed(&self.spec)
+    }
+
+    /// Whether anything in the top-level `field` differs.
+    pub fn differs(&self, field: &str) -> bool {
+        self.changes.iter().any(|change| change.path.field() == field)
+    }
+
+    /// Whether the mark has to be written.
+    pub fn mark_differs(&self) -> bool {
+        self.resource.mark.as_ref() != Some(&self.mark)
+    }
+
+    /// The resource's fields with the changes made, and so with all undeclared parts as they are.
+    pub fn wanted(&self) -> Spec {
+        let mut wanted = self.resource.spec.clone();
+        self.changes.iter().for_each(|change| change.path.set(&mut wanted, change.new.clone()));
+        wanted
+    }
+
+    /// How long ago this operation last completed the step called `name`.
+    pub fn since(&self, name: &str) -> Option<Duration> {
+        self.completed.iter().rev().find(|(step, _)| step == name).map(|(_, ago)| *ago)
+    }
+}
+
+/// Checks a spec as it was typed, and spells it as the provider would read it back.
+pub fn prepare(kind: &dyn Kind, mut spec: Spec) -> Result<Spec, Vec<Problem>> {
+    let mut problems = Vec::new();
+    for (field, value) in spec.iter_mut().filter(|(_, value)| !value.is_null() && is_known(value)) {
+        if let Err(problem) = kind.expand(field, value) {
+            problems.push(problem);
+            *value = crate::value::unknown();
+        }
+    }
+    conform_fields(&kind.schema().fields, &mut spec, &Path::default(), &mut problems);
+    for (field, value) in spec.iter_mut().filter(|(_, value)| is_known(value)) {
+        let spelt = |problem: &Problem| problem.path.field().replace('_', "-") == field.replace('_', "-");
+        if !problems.iter().any(spelt) {
+            problems.extend(kind.normalize(field, value).err());
+        }
+    }
+    problems.extend(kind.validate(&spec));
+    if problems.is_empty() { Ok(spec) } else { Err(problems) }
+}

@@ -1,0 +1,37 @@
+//! Drover's vocabulary, and the contract that a provider implements. Nothing here does I/O.
+//!
+//! A [`Provider`] is one account at one API. It offers [`Kind`]s of resource, each described by a
+//! [`Schema`]. A kind reads [`Resource`]s and says which single [`Step`] brings one closer to its
+//! declaration. Journaling, ownership checks, retries and waiting are the engine's job.
+
+mod address;
+mod diff;
+mod error;
+mod kind;
+mod mark;
+mod operation;
+mod provider;
+mod record;
+mod resource;
+mod schema;
+mod secret;
+mod selector;
+mod step;
+pub mod text;
+pub mod value;
+
+pub use address::{Address, InvalidName, Stack};
+pub use async_trait::async_trait;
+pub use diff::{Baseline, FieldChange, diff};
+pub use error::{ErrorClass, ProviderError};
+pub use kind::{Kind, Probe, Update, prepare};
+pub use mark::Mark;
+pub use operation::{JournalEntry, Operation, OperationState};
+pub use provider::{Limits, Provider};
+pub use record::{Action, OpenStep, Record, Standing, Unfinished};
+pub use resource::{Lookup, Page, Resource, Unreadable};
+pub use schema::{Field, OnChange, Problem, Schema, Shape};
+pub use secret::{Redactor, Secret};
+pub use selector::Selector;
+pub use step::{Gate, Next, Receipt, Step, TaskId, TaskState};
+pub use value::{Path, Spec};

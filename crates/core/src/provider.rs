@@ -1,0 +1,54 @@
+//! One account at one API.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+
+use crate::{Kind, ProviderError, TaskId, TaskState};
+
+/// One account at one API: its kinds, and the status of the tasks that their writes start.
+///
+/// The engine gives each provider an actor, and nothing else calls it. Any call may be dropped at
+/// an `await`, and a call that panics costs only that call.
+#[async_trait]
+pub trait Provider: Send + Sync + 'static {
+    /// The kinds of resource on offer. Called once.
+    fn kinds(&self) -> Vec<Arc<dyn Kind>>;
+
+    /// How hard the engine may drive this provider. Called once.
+    fn limits(&self) -> Limits {
+        Limits::default()
+    }
+
+    /// The state of up to [`Limits::poll_batch`] tasks. One that is left out is asked for again.
+    ///
+    /// A provider whose writes are complete when they return has no tasks, and keeps the default.
+    async fn poll(&self, tasks: &[TaskId]) -> Result<Vec<(TaskId, TaskState)>, ProviderError> {
+        Err(ProviderError::rejected(format!("this provider cannot report on {} tasks", tasks.len())))
+    }
+}
+
+/// How hard the engine may drive a provider. The request rate is its client's own business.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Limits {
+    /// How many resources may be changing at once.
+    pub operations: usize,
+    /// How many tasks one [`Provider::poll`] takes.
+    pub poll_batch: usize,
+    /// The shortest time between two polls of one task.
+    pub poll_interval: Duration,
+    /// How long one step may take or wait. Past it the operation fails, and nothing is deleted.
+    pub task_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            operations: 32,
+            poll_batch: 25,
+            poll_interval: Duration::from_millis(500),
+            task_timeout: Duration::from_secs(90 * 60),
+        }
+    }
+}

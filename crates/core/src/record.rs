@@ -1,0 +1,183 @@
+//! What the store remembers about a managed resource.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, Baseline, Lookup, Mark, ProviderError, Resource, Stack, TaskId};
+
+/// What a plan does to a resource.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Action {
+    /// Make it.
+    Create,
+    /// Change it in place.
+    Update,
+    /// Delete it, then make it again.
+    Replace,
+    /// Delete it.
+    Delete,
+    /// Take over one that exists.
+    Adopt,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Replace => "replace",
+            Self::Delete => "delete",
+            Self::Adopt => "adopt",
+        })
+    }
+}
+
+/// The store's memory of one address. Its JSON form is part of the store's format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// The owning stack.
+    pub stack: Stack,
+    /// The address in the stack.
+    pub address: Address,
+    /// The provider's name in the configuration.
+    pub provider: String,
+    /// The kind.
+    pub kind: String,
+    /// The provider's ID; none until a create is known to have happened.
+    pub id: Option<String>,
+    /// See [`Resource::fingerprint`].
+    pub fingerprint: String,
+    /// The resource's name when it was last seen.
+    pub name: String,
+    /// What was declared.
+    pub baseline: Baseline,
+    /// The fields of the baseline that hold secrets.
+    pub secret_fields: BTreeSet<String>,
+    /// The paths whose differences do not count.
+    pub ignore_changes: Vec<String>,
+    /// What it depended on, and so must be deleted before. A bare name covers a whole `count`.
+    pub depends_on: Vec<Address>,
+    /// Whether it was declared protected.
+    pub protect: bool,
+    /// The operation on it that began and did not end.
+    pub unfinished: Option<Unfinished>,
+}
+
+/// An operation that began and did not end.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Unfinished {
+    /// What it set out to do.
+    pub action: Action,
+    /// The write whose result is not known yet.
+    pub step: Option<OpenStep>,
+    /// The address that the resource is moving from, which its mark may still name.
+    pub former: Option<Address>,
+    /// Copies that carried the same mark beforehand. None of them is the result of this operation.
+    pub twins: Vec<String>,
+}
+
+impl Unfinished {
+    /// An operation that has sent nothing yet.
+    pub fn new(action: Action, former: Option<Address>, twins: Vec<String>) -> Self {
+        Self { action, step: None, former, twins }
+    }
+}
+
+/// A write that is journaled and may have been sent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OpenStep {
+    /// See [`Step::name`](crate::Step::name).
+    pub name: String,
+    /// See [`Step::claim`](crate::Step::claim).
+    pub claim: Option<String>,
+    /// The tasks that it started, once its reply is in.
+    pub tasks: Vec<TaskId>,
+}
+
+impl From<&crate::Step> for OpenStep {
+    fn from(step: &crate::Step) -> Self {
+        Self { name: step.name.clone(), claim: step.claim.clone(), tasks: Vec::new() }
+    }
+}
+
+/// What a lookup of a record's ID means for that record.
+#[derive(Debug, Clone, Copy)]
+pub enum Standing<'a> {
+    /// It is there, with our mark.
+    Ours(&'a Resource),
+    /// It no longer exists, though a stranger may have its ID by now.
+    Gone,
+    /// The same resource is there, but its mark was removed or names someone else.
+    NotOurs(&'a Resource),
+    /// There is no telling.
+    Unknown(&'a ProviderError),
+}
+
+impl Record {
+    /// The record of an address that has no resource yet.
+    pub fn new(stack: Stack, address: Address, provider: String, kind: String) -> Self {
+        Self {
+            stack,
+            address,
+            provider,
+            kind,
+            id: None,
+            fingerprint: String::new(),
+            name: String::new(),
+            baseline: Baseline::default(),
+            secret_fields: BTreeSet::new(),
+            ignore_changes: Vec::new(),
+            depends_on: Vec::new(),
+            protect: false,
+            unfinished: None,
+        }
+    }
+
+    /// The mark that its resource should carry.
+    pub fn mark(&self) -> Mark {
+        Mark::new(&self.stack, &self.address, self.protect)
+    }
+
+    /// Whether `resource` carries this record's mark.
+    pub fn owns(&self, resource: &Resource) -> bool {
+        let former = self.unfinished.as_ref().and_then(|unfinished| unfinished.former.as_ref());
+        resource.mark.as_ref().is_some_and(|mark| {
+            mark.names(&self.stack, &self.address) || former.is_some_and(|old| mark.names(&self.stack, old))
+        })
+    }
+
+    /// Judges what was found under this record's ID. Every write and delete rests on this check.
+    pub fn standing<'a>(&self, lookup: &'a Lookup) -> Standing<'a> {
+        match lookup {
+            Lookup::Present(resource) if self.owns(resource) => Standing::Ours(resource),
+            Lookup::Present(resource) if resource.fingerprint == self.fingerprint => {
+                Standing::NotOurs(resource)
+            }
+            Lookup::Present(_) | Lookup::Gone => Standing::Gone,
+            Lookup::Unknown(error) => Standing::Unknown(error),
+        }
+    }
+
+    /// The write whose result is not known yet.
+    pub fn open_step(&self) -> Option<&OpenStep> {
+        self.unfinished.as_ref()?.step.as_ref()
+    }
+
+    /// The ID to look under: the known one, or the one that a cut-off create asked for.
+    pub fn likely_id(&self) -> Option<&str> {
+        self.id.as_deref().or_else(|| self.open_step()?.claim.as_deref())
+    }
+
+    /// Ties this record to `resource`.
+    pub fn bind(&mut self, resource: &Resource) {
+        self.id = Some(resource.id.clone());
+        self.fingerprint.clone_from(&resource.fingerprint);
+        self.name.clone_from(&resource.name);
+    }
+}

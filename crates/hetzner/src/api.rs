@@ -1,0 +1,108 @@
+//! Requests to the API, and what its errors mean.
+
+use std::{sync::Arc, time::Duration};
+
+use drover_core::{ErrorClass, Problem, ProviderError};
+use drover_http::{Budget, Client, Dialect, Quota, Request, Response, Transport, base_url, credential};
+use http::{HeaderValue, header::AUTHORIZATION};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::HetznerConfig;
+
+pub(crate) struct Api {
+    client: Client,
+    authorization: HeaderValue,
+}
+
+impl Api {
+    pub(crate) fn new(config: &HetznerConfig, transport: Arc<dyn Transport>) -> Result<Self, Problem> {
+        let token = config.token.expose().trim();
+        if token.is_empty() {
+            return Err(Problem::new(
+                "token",
+                "`token` is empty",
+                "make one under Security in the project's console",
+            ));
+        }
+        let base = base_url(config.endpoint.as_deref().unwrap_or("https://api.hetzner.cloud"), "/v1")?;
+        // The usual quota, until the first reply gives the real one.
+        let budget = Budget::new(1.0, 3600.0, config.max_concurrent_requests.unwrap_or(32) as usize);
+        let timeout = config.request_timeout.map_or(Duration::from_secs(30), |span| span.0);
+        let authorization = credential("token", &format!("Bearer {token}"))?;
+        Ok(Self { client: Client::new(base, transport, HetznerDialect, budget, timeout), authorization })
+    }
+
+    pub(crate) async fn call(&self, request: Request) -> Result<Value, ProviderError> {
+        Ok(self.client.call(&request.header(AUTHORIZATION, self.authorization.clone())).await?.json())
+    }
+}
+
+/// Reads part of a reply. One that has not the documented shape proves nothing.
+pub(crate) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, ProviderError> {
+    T::deserialize(value).map_err(|error| {
+        ProviderError::new(
+            ErrorClass::Unavailable,
+            format!("the reply is not Hetzner's ({error}); check `endpoint`"),
+        )
+    })
+}
+
+/// The class of an error code, and advice where there is some.
+pub(crate) fn classify(code: &str) -> Option<(ErrorClass, &'static str)> {
+    Some(match code {
+        "rate_limit_exceeded" => (ErrorClass::Throttled, ""),
+        "conflict" | "locked" => (ErrorClass::Busy, ""),
+        "unavailable" | "maintenance" | "server_not_stopped" => (ErrorClass::Unavailable, ""),
+        "bad_gateway" | "timeout" | "server_error" | "service_error" | "unknown_error" => {
+            (ErrorClass::OutcomeUnknown, "")
+        }
+        "resource_unavailable" | "placement_error" | "no_space_left_in_location" => {
+            (ErrorClass::NoCapacity, "; try later, or another type or location")
+        }
+        "resource_limit_exceeded" => (ErrorClass::Rejected, "; free some, or ask Hetzner for a higher limit"),
+        "uniqueness_error" => (ErrorClass::Taken, "; what has it is not this stack's, and is left alone"),
+        "not_found" => (ErrorClass::NotFound, ""),
+        "unauthorized" => (ErrorClass::Denied, "; the token was refused, so check `token`"),
+        "forbidden" | "token_readonly" => {
+            (ErrorClass::Denied, "; changes need a token with Read & Write permission")
+        }
+        _ => return None,
+    })
+}
+
+struct HetznerDialect;
+
+impl Dialect for HetznerDialect {
+    fn error(&self, response: &Response) -> ProviderError {
+        let (body, status) = (response.json(), response.status.as_u16());
+        let error = &body["error"];
+        let code = error["code"].as_str();
+        // Only Hetzner's own `not_found` says that something is gone; a proxy's 404 does not.
+        let (class, advice) = code.and_then(classify).unwrap_or(match status {
+            401 | 403 => (ErrorClass::Denied, "; check `token`"),
+            429 => (ErrorClass::Throttled, ""),
+            404 if code.is_none() => (ErrorClass::Rejected, "; check `endpoint`"),
+            500.. => (ErrorClass::OutcomeUnknown, ""),
+            _ => (ErrorClass::Rejected, ""),
+        });
+        let mut message = error["message"].as_str().unwrap_or(&response.reason).to_owned();
+        for detail in ["fields", "limits"].iter().filter_map(|key| error["details"][key].as_array()).flatten()
+        {
+            let texts =
+                [&detail["name"]].into_iter().chain(detail["messages"].as_array().into_iter().flatten());
+            message += &format!(" [{}]", texts.filter_map(Value::as_str).collect::<Vec<_>>().join(": "));
+        }
+        let request =
+            response.header("x-correlation-id").map(|id| format!(", request {id}")).unwrap_or_default();
+        ProviderError::new(
+            class,
+            format!("{message} ({status} {}{request}){advice}", code.unwrap_or("error")),
+        )
+    }
+
+    fn quota(&self, response: &Response) -> Option<Quota> {
+        let number = |name| response.header(name)?.trim().parse().ok();
+        Some(Quota::new(number("ratelimit-limit")?, number("ratelimit-remaining")?))
+    }
+}

@@ -1,0 +1,191 @@
+//! Reads and writes that work alike for every kind.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use drover_core::{ErrorClass, Lookup, Mark, Page, Probe, ProviderError, Receipt, Step, Unreadable, Update};
+use drover_http::{Priority, Request};
+use futures_util::future::{join_all, try_join_all};
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    actions,
+    api::{Api, decode},
+    labels,
+};
+
+const PER_PAGE: usize = 50;
+/// The API documents no limit on a selector's length. This keeps URLs well within what proxies take.
+const SELECTOR_BYTES: usize = 1200;
+
+/// One of the API's collections, such as `/servers`.
+pub(crate) struct Collection {
+    pub(crate) api: Arc<Api>,
+    /// Its path, and the key of a list's reply. Without the last letter, the key of one item.
+    plural: &'static str,
+    observe: fn(&Value) -> Lookup,
+    /// How many pages its last full listing had.
+    pages: AtomicUsize,
+}
+
+impl Collection {
+    pub(crate) fn new(api: Arc<Api>, plural: &'static str, observe: fn(&Value) -> Lookup) -> Self {
+        Self { api, plural, observe, pages: AtomicUsize::new(usize::MAX) }
+    }
+
+    fn singular(&self) -> &str {
+        self.plural.trim_end_matches('s')
+    }
+
+    pub(crate) async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError> {
+        self.page(None, cursor, Priority::Discovery).await
+    }
+
+    async fn page(
+        &self,
+        selector: Option<&str>,
+        cursor: Option<&str>,
+        priority: Priority,
+    ) -> Result<Page, ProviderError> {
+        let mut request = Request::get(format!("/{}", self.plural)).priority(priority);
+        request =
+            request.query("page", cursor.unwrap_or("1")).query("per_page", PER_PAGE).query("sort", "id:asc");
+        let reply = self
+            .api
+            .call(selector.into_iter().fold(request, |request, s| request.query("label_selector", s)))
+            .await?;
+        let pagination = &reply["meta"]["pagination"];
+        if let (None, Some(pages)) = (selector, pagination["last_page"].as_u64()) {
+            self.pages.store(pages as usize, Ordering::Relaxed);
+        }
+        let mut page = Page::new(Vec::new(), pagination["next_page"].as_u64().map(|next| next.to_string()));
+        let items = &reply[self.plural];
+        if !items.is_array() {
+            decode::<Vec<()>>(items)?;
+        }
+        for item in items.as_array().into_iter().flatten() {
+            match (self.observe)(item) {
+                Lookup::Present(resource) => page.resources.push(resource),
+                Lookup::Unknown(error) => {
+                    page.unreadable.push(Unreadable::new(decode::<i64>(&item["id"])?.to_string(), error))
+                }
+                Lookup::Gone => {}
+            }
+        }
+        Ok(page)
+    }
+
+    pub(crate) async fn read(&self, id: &str) -> Lookup {
+        if id.parse::<u64>().is_err() {
+            return Lookup::Gone;
+        }
+        match self.api.call(Request::get(format!("/{}/{id}", self.plural))).await {
+            Ok(reply) => (self.observe)(&reply[self.singular()]),
+            Err(error) if error.class == ErrorClass::NotFound => Lookup::Gone,
+            Err(error) => Lookup::Unknown(error),
+        }
+    }
+
+    /// Fetches up to 50 a request by their marks. Whatever that misses is read by ID.
+    pub(crate) async fn read_many(&self, probes: &[Probe]) -> Vec<Lookup> {
+        let marks: Vec<Mark> = probes.iter().filter_map(|probe| probe.mark.clone()).collect();
+        let found =
+            if marks.len() > 1 { self.find(&marks).await.unwrap_or_default() } else { Page::default() };
+        let found: HashMap<&str, _> =
+            found.resources.iter().map(|resource| (resource.id.as_str(), resource)).collect();
+        join_all(probes.iter().map(async |probe| match found.get(probe.id.as_str()) {
+            Some(&resource) => Lookup::Present(resource.clone()),
+            None => self.read(&probe.id).await,
+        }))
+        .await
+    }
+
+    pub(crate) async fn find(&self, marks: &[Mark]) -> Result<Page, ProviderError> {
+        let selectors = selectors(marks);
+        let unfiltered_is_cheaper = self.pages.load(Ordering::Relaxed) < selectors.len();
+        let walks: Vec<Option<&str>> =
+            if unfiltered_is_cheaper { vec![None] } else { selectors.iter().map(|s| Some(&**s)).collect() };
+        let pages = try_join_all(walks.into_iter().map(async |selector| {
+            let mut all = self.page(selector, None, Priority::Poll).await?;
+            while let Some(cursor) = all.next.take() {
+                all.append(self.page(selector, Some(&cursor), Priority::Poll).await?);
+            }
+            Ok::<_, ProviderError>(all)
+        }));
+        let mut all = Page::default();
+        pages.await?.into_iter().for_each(|page| all.append(page));
+        Ok(all)
+    }
+
+    fn step(&self, name: &str, method: &Method, tail: &str, body: Value) -> Step {
+        Step::new(
+            name,
+            json!({"method": method.as_str(), "path": format!("/{}{tail}", self.plural), "body": body}),
+        )
+    }
+
+    pub(crate) fn create(&self, body: Value) -> Step {
+        self.step("create", &Method::POST, "", body)
+    }
+
+    /// The write of name, labels and mark, if one of them differs.
+    pub(crate) fn relabel(&self, update: &Update) -> Option<Step> {
+        let wanted = update.wanted();
+        let mut body = json!({"labels": labels::marked(&wanted, &update.mark)});
+        if update.differs("name") {
+            body["name"] = wanted.get("name").cloned().unwrap_or_default();
+        }
+        let needed = update.mark_differs() || update.differs("labels") || update.differs("name");
+        needed.then(|| self.step("update", &Method::PUT, &format!("/{}", update.resource.id), body))
+    }
+
+    pub(crate) fn action(&self, id: &str, name: &str, body: Value) -> Step {
+        self.step(name, &Method::POST, &format!("/{id}/actions/{name}"), body)
+    }
+
+    pub(crate) fn delete(&self, id: &str) -> Step {
+        self.step("delete", &Method::DELETE, &format!("/{id}"), Value::Null).deleting()
+    }
+
+    pub(crate) async fn send(&self, step: &Step) -> Result<Receipt, ProviderError> {
+        let method: Method = decode::<String>(&step.request["method"])?
+            .parse()
+            .map_err(|_| ProviderError::rejected("no method"))?;
+        let mut request = Request::new(method, decode::<String>(&step.request["path"])?);
+        if !step.request["body"].is_null() {
+            request = request.json(step.request["body"].clone());
+        }
+        let reply = self.api.call(request).await?;
+        let receipt = Receipt::new(actions::unfinished(&reply));
+        match reply[self.singular()]["id"].as_i64() {
+            Some(id) => Ok(receipt.created(id.to_string())),
+            None if step.name == "create" => {
+                Err(ProviderError::new(ErrorClass::OutcomeUnknown, "the reply names no ID"))
+            }
+            None => Ok(receipt),
+        }
+    }
+}
+
+/// Selectors that together match `marks`, each for at most a page of them.
+fn selectors(marks: &[Mark]) -> Vec<String> {
+    let mut stacks: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for mark in marks {
+        stacks.entry(mark.stack().as_str()).or_default().insert(mark.key());
+    }
+    let mut selectors = Vec::new();
+    for (stack, keys) in stacks {
+        let longest = keys.iter().map(|key| key.len() + 1).max().unwrap_or(1);
+        let keys: Vec<&str> = keys.into_iter().collect();
+        let selector =
+            |keys: &[&str]| format!("{}={stack},{} in ({})", labels::STACK, labels::ADDRESS, keys.join(","));
+        selectors.extend(keys.chunks(PER_PAGE.min(SELECTOR_BYTES / longest)).map(selector));
+    }
+    selectors
+}

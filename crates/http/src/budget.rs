@@ -1,0 +1,188 @@
+//! One request budget per provider: a token bucket and a concurrency cap, served by priority.
+
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::{sync::Notify, time::Instant};
+
+/// Who goes first when the budget is short.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Priority {
+    /// A write.
+    Write,
+    /// A read that an operation waits for.
+    Poll,
+    /// A listing.
+    Discovery,
+}
+
+/// What a server says is left of an hourly quota.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Quota {
+    /// The size of the bucket, which refills in an hour.
+    pub per_hour: u32,
+    /// What is in it.
+    pub remaining: u32,
+}
+
+impl Quota {
+    /// A reading of the server's bucket.
+    pub fn new(per_hour: u32, remaining: u32) -> Self {
+        Self { per_hour, remaining }
+    }
+}
+
+/// A token bucket and a cap on concurrent requests.
+#[derive(Debug)]
+pub struct Budget {
+    state: Mutex<State>,
+    /// Requests of one priority queue here, so that only the first of each watches the bucket.
+    lanes: [tokio::sync::Mutex<()>; 3],
+    changed: Notify,
+}
+
+#[derive(Debug)]
+struct State {
+    tokens: f64,
+    capacity: f64,
+    per_second: f64,
+    refilled: Instant,
+    in_flight: usize,
+    max_in_flight: usize,
+    waiting: [usize; 3],
+}
+
+impl Budget {
+    /// A full bucket of `burst` requests that refills at `per_second`.
+    pub fn new(per_second: f64, burst: f64, max_in_flight: usize) -> Self {
+        let capacity = burst.max(1.0);
+        let state = State {
+            tokens: capacity,
+            capacity,
+            per_second: per_second.max(1.0 / 3600.0),
+            refilled: Instant::now(),
+            in_flight: 0,
+            max_in_flight: max_in_flight.max(1),
+            waiting: [0; 3],
+        };
+        Self { state: Mutex::new(state), lanes: Default::default(), changed: Notify::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
+        let earned = (now - state.refilled).as_secs_f64() * state.per_second;
+        state.tokens = state.capacity.min(state.tokens + earned);
+        state.refilled = now;
+        state
+    }
+
+    /// Waits for leave to send one request. Dropping the future costs nothing.
+    pub(crate) async fn acquire(&self, priority: Priority) -> Permit<'_> {
+        let lane = priority as usize;
+        self.state().waiting[lane] += 1;
+        let _waiting = Waiting(self, lane);
+        let _turn = self.lanes[lane].lock().await;
+        loop {
+            let changed = self.changed.notified();
+            let short_for = {
+                let mut state = self.state();
+                if state.in_flight >= state.max_in_flight || state.waiting[..lane].iter().any(|n| *n > 0) {
+                    None
+                } else if state.tokens >= 1.0 {
+                    state.tokens -= 1.0;
+                    state.in_flight += 1;
+                    return Permit(self);
+                } else {
+                    Some(Duration::from_secs_f64((1.0 - state.tokens) / state.per_second))
+                }
+            };
+            match short_for {
+                Some(wait) => drop(tokio::time::timeout(wait + Duration::from_millis(1), changed).await),
+                None => changed.await,
+            }
+        }
+    }
+}
+
+struct Waiting<'a>(&'a Budget, usize);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.state().waiting[self.1] -= 1;
+        self.0.changed.notify_waiters();
+    }
+}
+
+/// One request in flight.
+pub(crate) struct Permit<'a>(&'a Budget);
+
+impl Permit<'_> {
+    /// Adopts the server's count, which includes what other tools have spent.
+    pub(crate) fn observe(&self, quota: Quota) {
+        let mut state = self.0.state();
+        state.capacity = f64::from(quota.per_hour.max(1));
+        state.per_second = state.capacity / 3600.0;
+        // The other requests in flight may not be in the server's count yet.
+        let left = f64::from(quota.remaining) - (state.in_flight - 1) as f64;
+        state.tokens = left.max(0.0) + state.tokens.fract();
+    }
+
+    /// The server refused for want of budget, whatever we believed.
+    pub(crate) fn exhausted(&self) {
+        self.0.state().tokens = 0.0;
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        self.0.state().in_flight -= 1;
+        self.0.changed.notify_waiters();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn writes_go_before_polls_and_polls_before_discovery() {
+        let budget = Budget::new(1.0, 1.0, 8);
+        drop(budget.acquire(Priority::Write).await);
+        let began = Instant::now();
+        let served_at = async |priority| {
+            drop(budget.acquire(priority).await);
+            began.elapsed().as_secs()
+        };
+        let times = tokio::join!(
+            served_at(Priority::Discovery),
+            served_at(Priority::Poll),
+            served_at(Priority::Write)
+        );
+        assert_eq!(times, (3, 2, 1));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_pace_follows_the_servers_count() {
+        let budget = Budget::new(1.0, 3600.0, 8);
+        budget.acquire(Priority::Poll).await.observe(Quota::new(360, 0));
+        let began = Instant::now();
+        drop(budget.acquire(Priority::Write).await);
+        assert_eq!(began.elapsed().as_secs(), 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_waiter_that_gives_up_blocks_nobody() {
+        let budget = Budget::new(100.0, 100.0, 1);
+        let held = budget.acquire(Priority::Poll).await;
+        assert!(tokio::time::timeout(Duration::from_secs(5), budget.acquire(Priority::Write)).await.is_err());
+        drop(held);
+        assert!(
+            tokio::time::timeout(Duration::from_secs(5), budget.acquire(Priority::Discovery)).await.is_ok()
+        );
+    }
+}

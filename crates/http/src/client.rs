@@ -1,0 +1,182 @@
+//! Budget, deadline and retries around a transport.
+
+use std::{sync::Arc, time::Duration};
+
+use drover_core::{ErrorClass, Problem, ProviderError};
+use http::{HeaderValue, StatusCode};
+use tokio::time::Instant;
+
+use crate::{Budget, Quota, Request, Response, Transport, TransportError, trace};
+
+/// How one API reports errors and quota.
+pub trait Dialect: Send + Sync + 'static {
+    /// Sorts a reply whose status is not a success, as if the request had been a write.
+    fn error(&self, response: &Response) -> ProviderError;
+
+    /// What the reply says is left of the quota.
+    fn quota(&self, _response: &Response) -> Option<Quota> {
+        None
+    }
+
+    /// What to tell someone whose server's certificate is not trusted.
+    fn trust_advice(&self) -> &'static str {
+        "check `endpoint`, and this host's certificate authorities"
+    }
+}
+
+/// A request that did not succeed.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Failure {
+    /// The cause and its class.
+    pub error: ProviderError,
+    /// The reply's status, if there was a reply.
+    pub status: Option<StatusCode>,
+}
+
+impl From<Failure> for ProviderError {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+impl From<ProviderError> for Failure {
+    fn from(error: ProviderError) -> Self {
+        Self { error, status: None }
+    }
+}
+
+/// Checks an endpoint, and ends it with `api_path` unless it already does.
+pub fn base_url(endpoint: &str, api_path: &str) -> Result<String, Problem> {
+    let mut url = url::Url::parse(endpoint.trim())
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https") && url.has_host())
+        .ok_or_else(|| {
+            Problem::new("endpoint", "`endpoint` is not a URL", "start it with `https://` and a host name")
+        })?;
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(Problem::new(
+            "endpoint",
+            "`endpoint` holds credentials",
+            "give them under their own keys",
+        ));
+    }
+    url.set_query(None);
+    url.set_fragment(None);
+    let base = url.as_str().trim_end_matches('/');
+    Ok(if base.ends_with(api_path) { base.to_owned() } else { format!("{base}{api_path}") })
+}
+
+/// A header value that holds the credential configured under `key`.
+pub fn credential(key: &str, value: &str) -> Result<HeaderValue, Problem> {
+    let mut value = HeaderValue::from_str(value).ok().filter(|_| value.is_ascii()).ok_or_else(|| {
+        Problem::new(key, format!("`{key}` holds a line break or another stray character"), "copy it again")
+    })?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+/// The client of one account. All its requests draw on one [`Budget`].
+pub struct Client {
+    base: String,
+    transport: Arc<dyn Transport>,
+    dialect: Box<dyn Dialect>,
+    budget: Budget,
+    timeout: Duration,
+}
+
+impl Client {
+    const READ_TRIES: u32 = 4;
+    /// Each try waits for the bucket, so this only ends a run that other tools starve for good.
+    const THROTTLED_TRIES: u32 = 60;
+
+    /// A client for the API at `base`, which gives each request `timeout` to be answered.
+    pub fn new(
+        base: String,
+        transport: Arc<dyn Transport>,
+        dialect: impl Dialect,
+        budget: Budget,
+        timeout: Duration,
+    ) -> Self {
+        Self { base, transport, dialect: Box::new(dialect), budget, timeout }
+    }
+
+    /// Sends `request` and returns a successful reply.
+    ///
+    /// A read is repeated after a passing fault. A write is repeated only after being throttled,
+    /// when it certainly changed nothing.
+    pub async fn call(&self, request: &Request) -> Result<Response, Failure> {
+        let (mut faults, mut throttles) = (0, 0);
+        loop {
+            let mut failure = match self.attempt(request).await {
+                Ok(response) => return Ok(response),
+                Err(failure) => failure,
+            };
+            if request.is_read() && failure.error.class == ErrorClass::OutcomeUnknown {
+                failure.error.class = ErrorClass::Unavailable;
+            }
+            // Above 504 are Proxmox's codes for a dead node, which takes seconds to fail each time.
+            let passing = failure.status.is_none_or(|status| status.as_u16() <= 504);
+            match failure.error.class {
+                ErrorClass::Throttled if throttles < Self::THROTTLED_TRIES => throttles += 1,
+                ErrorClass::Unavailable if request.is_read() && passing && faults + 1 < Self::READ_TRIES => {
+                    tokio::time::sleep(Duration::from_millis(fastrand::u64(100..200) << faults)).await;
+                    faults += 1;
+                }
+                _ => return Err(failure),
+            }
+        }
+    }
+
+    async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
+        let (method, target) = (&request.method, request.target());
+        let wire = request
+            .build(&self.base)
+            .map_err(|error| ProviderError::rejected(format!("{target}: {error}")))?;
+        let permit = self.budget.acquire(request.priority).await;
+        tracing::trace!("{method} {}{target} {}", self.base, trace::request_body(&request.body));
+        let began = Instant::now();
+        let response: Response = tokio::time::timeout(self.timeout, self.transport.send(wire))
+            .await
+            .unwrap_or_else(|_| Err(TransportError::Broken(format!("no answer within {:?}", self.timeout))))
+            .map_err(|error| self.explain(error))
+            .inspect_err(|error| tracing::debug!("{method} {}{target} failed: {error}", self.base))?
+            .into();
+        let (status, millis) = (response.status.as_u16(), began.elapsed().as_millis());
+        tracing::debug!("{method} {}{target} -> {status} in {millis} ms", self.base);
+        tracing::trace!("{method} {}{target} <- {}", self.base, trace::response_body(&response));
+        if let Some(quota) = self.dialect.quota(&response) {
+            permit.observe(quota);
+        }
+        if response.status.is_success() {
+            return Ok(response);
+        }
+        let error = match response.header("location").filter(|_| response.status.is_redirection()) {
+            Some(to) => {
+                ProviderError::rejected(format!("{} redirects to {to}; correct `endpoint`", self.base))
+            }
+            None => self.dialect.error(&response),
+        };
+        if error.class == ErrorClass::Throttled {
+            permit.exhausted();
+        }
+        Err(Failure { error, status: Some(response.status) })
+    }
+
+    fn explain(&self, error: TransportError) -> ProviderError {
+        let base = &self.base;
+        match error {
+            TransportError::NotSent(cause) => ProviderError::new(
+                ErrorClass::Unavailable,
+                format!("cannot connect to {base}: {cause}; check `endpoint` and the network"),
+            ),
+            TransportError::Untrusted(cause) => ProviderError::new(
+                ErrorClass::Denied,
+                format!("the certificate of {base} is not trusted: {cause}; {}", self.dialect.trust_advice()),
+            ),
+            TransportError::Broken(cause) => {
+                ProviderError::new(ErrorClass::OutcomeUnknown, format!("no reply from {base}: {cause}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! What every API client shares: TLS, a request budget, deadlines, retries and masked tracing.
+//!
+//! Traffic is traced under the target `drover_http`: a line per request at `debug`, with bodies at
+//! `trace`. Headers are never traced, and fields that hold credentials are masked.
+
+mod budget;
+mod client;
+mod request;
+mod tls;
+mod trace;
+mod transport;
+
+pub use budget::{Budget, Priority, Quota};
+pub use client::{Client, Dialect, Failure, base_url, credential};
+pub use request::{Request, Response};
+pub use tls::Trust;
+pub use transport::{Network, Transport, TransportError};
+
+/// What every request sends as its `User-Agent`.
+pub const USER_AGENT: &str = concat!("drover/", env!("CARGO_PKG_VERSION"));

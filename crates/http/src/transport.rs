@@ -1,0 +1,110 @@
+//! Carrying one request to a server.
+
+use std::{error::Error, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use drover_core::Problem;
+
+use crate::{Trust, tls::Untrusted};
+
+/// Carries one request and brings back its reply. Simulations replace the network with their own.
+#[async_trait]
+pub trait Transport: Send + Sync + 'static {
+    /// Sends `request` exactly once.
+    async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, TransportError>;
+}
+
+/// Why there is no reply.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum TransportError {
+    /// No connection was made, so the request never left.
+    NotSent(String),
+    /// The server's certificate was refused, so the request never left.
+    Untrusted(String),
+    /// The request may have arrived.
+    Broken(String),
+}
+
+/// The real network.
+#[derive(Debug, Clone)]
+pub struct Network {
+    /// Follows `HTTPS_PROXY` and its kin.
+    outward: reqwest::Client,
+    /// A proxy's loopback is not ours.
+    loopback: reqwest::Client,
+}
+
+impl Network {
+    const LARGEST_REPLY: usize = 64 << 20;
+
+    /// A pool of HTTP/1.1 connections that believes the certificates `trust` allows.
+    pub fn new(trust: &Trust) -> Result<Self, Problem> {
+        let tls = trust.client_config()?;
+        let build = |builder: reqwest::ClientBuilder| {
+            builder
+                .tls_backend_preconfigured(tls.clone())
+                // Neither may happen behind our back: one leaks credentials, the other repeats writes.
+                .redirect(reqwest::redirect::Policy::none())
+                .retry(reqwest::retry::never())
+                .connect_timeout(Duration::from_secs(10))
+                // Proxmox drops a connection after five idle seconds.
+                .pool_idle_timeout(Duration::from_secs(3))
+                .build()
+                .map_err(|error| {
+                    Problem::new("endpoint", "the HTTP client cannot be set up", error.to_string())
+                })
+        };
+        Ok(Self {
+            outward: build(reqwest::Client::builder())?,
+            loopback: build(reqwest::Client::builder().no_proxy())?,
+        })
+    }
+}
+
+#[async_trait]
+impl Transport for Network {
+    async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, TransportError> {
+        let request = reqwest::Request::try_from(request).map_err(sort)?;
+        let local = match request.url().host() {
+            Some(url::Host::Ipv4(ip)) => ip.is_loopback(),
+            Some(url::Host::Ipv6(ip)) => ip.is_loopback(),
+            name => name == Some(url::Host::Domain("localhost")),
+        };
+        let mut reply =
+            if local { &self.loopback } else { &self.outward }.execute(request).await.map_err(sort)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.chunk().await.map_err(sort)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > Self::LARGEST_REPLY {
+                return Err(TransportError::Broken("the reply is larger than 64 MiB".to_owned()));
+            }
+        }
+        let mut response = http::Response::new(Bytes::from(body));
+        *response.status_mut() = reply.status();
+        *response.headers_mut() = std::mem::take(reply.headers_mut());
+        *response.extensions_mut() = std::mem::take(reply.extensions_mut());
+        Ok(response)
+    }
+}
+
+fn sort(error: reqwest::Error) -> TransportError {
+    let mut cause: &(dyn Error + 'static) = &error;
+    loop {
+        if let Some(rustls::Error::Other(other)) = cause.downcast_ref()
+            && let Some(untrusted) = other.0.downcast_ref::<Untrusted>()
+        {
+            return TransportError::Untrusted(untrusted.to_string());
+        }
+        // An I/O error's `source` skips the error that it wraps.
+        let wrapped = cause.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
+        match wrapped.map(|inner| inner as &(dyn Error + 'static)).or_else(|| cause.source()) {
+            Some(deeper) => cause = deeper,
+            None if error.is_connect() || error.is_builder() => {
+                return TransportError::NotSent(cause.to_string());
+            }
+            None => return TransportError::Broken(cause.to_string()),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! JSON into a [`Node`].
+
+use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged, parse_to_ast};
+use serde_json::Value;
+
+use super::{Content, Lines, MAX_DEPTH, Node, number, too_deep};
+use crate::Diagnostic;
+
+pub(super) fn parse(text: &str, lines: &Lines<'_>) -> Result<Node, Diagnostic> {
+    let options = ParseOptions {
+        allow_missing_commas: false,
+        allow_loose_object_property_names: false,
+        ..Default::default()
+    };
+    let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
+        lines.at(error.range().start).error(format!("invalid JSON: {}", error.kind()), "correct the syntax")
+    })?;
+    match parsed.value {
+        Some(root) => convert(&root, root.start(), 0, lines),
+        None => Ok(Node { at: lines.at(0), content: Content::Scalar(Value::Null) }),
+    }
+}
+
+fn convert(
+    value: &ast::Value<'_>,
+    offset: usize,
+    depth: usize,
+    lines: &Lines<'_>,
+) -> Result<Node, Diagnostic> {
+    let at = lines.at(offset);
+    if depth > MAX_DEPTH {
+        return Err(too_deep(&at));
+    }
+    let content = match value {
+        ast::Value::StringLit(text) => Content::Scalar(text.value.as_ref().into()),
+        ast::Value::NumberLit(digits) => Content::Scalar(number(digits.value)),
+        ast::Value::BooleanLit(flag) => Content::Scalar(flag.value.into()),
+        ast::Value::NullKeyword(_) => Content::Scalar(Value::Null),
+        ast::Value::Array(array) => {
+            let items = array.elements.iter().map(|item| convert(item, item.start(), depth + 1, lines));
+            Content::List(items.collect::<Result<_, _>>()?)
+        }
+        ast::Value::Object(object) => {
+            let entries = object.properties.iter().map(|entry| {
+                Ok((entry.name.as_str().to_owned(), convert(&entry.value, entry.start(), depth + 1, lines)?))
+            });
+            Content::Map(entries.collect::<Result<_, Diagnostic>>()?)
+        }
+    };
+    Ok(Node { at, content })
+}

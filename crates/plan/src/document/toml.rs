@@ -1,0 +1,51 @@
+//! TOML into a [`Node`].
+
+use toml::de::{DeTable, DeValue};
+
+use super::{Content, Lines, Node, number};
+use crate::Diagnostic;
+
+pub(super) fn parse(text: &str, lines: &Lines<'_>) -> Result<Node, Diagnostic> {
+    let root = DeTable::parse(text).map_err(|error| {
+        let span = error.span().unwrap_or(0..0);
+        let at = lines.at(span.start);
+        match text.get(span) {
+            Some(key) if error.message().contains("duplicate key") => {
+                at.error(format!("duplicate name `{key}`"), "rename or remove one of the two")
+            }
+            _ => at
+                .error(format!("invalid TOML: {}", error.message()), "correct the syntax; text needs quotes"),
+        }
+    })?;
+    Ok(Node { at: lines.at(0), content: table(root.get_ref(), lines) })
+}
+
+fn table(table: &DeTable<'_>, lines: &Lines<'_>) -> Content {
+    let entries = table.iter().map(|(key, value)| {
+        (
+            key.get_ref().to_string(),
+            Node { at: lines.at(key.span().start), content: convert(value.get_ref(), lines) },
+        )
+    });
+    Content::Map(entries.collect())
+}
+
+/// The parser has its own limit on nesting, which bounds this recursion.
+fn convert(value: &DeValue<'_>, lines: &Lines<'_>) -> Content {
+    Content::Scalar(match value {
+        DeValue::String(text) => text.as_ref().into(),
+        DeValue::Integer(digits) => i64::from_str_radix(digits.as_str(), digits.radix())
+            .map_or_else(|_| digits.as_str().into(), Into::into),
+        DeValue::Float(digits) => number(digits.as_str()),
+        DeValue::Boolean(flag) => (*flag).into(),
+        DeValue::Datetime(moment) => moment.to_string().into(),
+        DeValue::Array(items) => {
+            let node = |item: &toml::Spanned<DeValue<'_>>| Node {
+                at: lines.at(item.span().start),
+                content: convert(item.get_ref(), lines),
+            };
+            return Content::List(items.iter().map(node).collect());
+        }
+        DeValue::Table(inner) => return table(inner, lines),
+    })
+}

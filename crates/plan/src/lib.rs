@@ -1,0 +1,22 @@
+//! From manifest files to a plan.
+//!
+//! [`Loader`] reads a manifest, resolves its variables and files, and checks it against a
+//! [`Catalog`] of kinds. [`plan`] then compares what is declared, recorded and observed. It is pure:
+//! the same inputs give the same [`Plan`], and it does no I/O.
+
+mod catalog;
+mod diagnostic;
+pub mod document;
+mod manifest;
+mod plan;
+mod planner;
+mod schedule;
+pub mod template;
+
+pub use catalog::Catalog;
+pub use diagnostic::{Diagnostic, Diagnostics, Location};
+pub use manifest::{Attributes, Declared, Loader, Manifest, json_schema};
+pub use plan::{Change, Held, Notice, Plan, PlanOptions, Summary};
+pub use planner::{Listing, Observed, plan};
+#[doc(hidden)]
+pub use schedule::{ApplyJob, DeleteJob, Grant, Job, Schedule};

@@ -1,0 +1,379 @@
+//! Reads a manifest, and reports all that is wrong with it at once.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path as FilePath,
+    sync::Arc,
+};
+
+use drover_core::{
+    Address, Kind, Path, Problem, Redactor, Shape, Stack, prepare,
+    text::suggest,
+    value::{is_known, scalar_text, unknown},
+};
+use serde_json::Value;
+
+use super::{
+    Declared, Manifest, Template,
+    entry::{Entry, MAX_RESOURCES},
+    expand::{Expander, Scope, Target},
+    graph,
+    sources::{Sourced, Sources},
+};
+use crate::{
+    Catalog, Diagnostic, Diagnostics, Location,
+    document::{Content, Format, Node},
+};
+
+/// Reads manifests.
+pub struct Loader<'a> {
+    catalog: &'a Catalog,
+    overrides: BTreeMap<String, String>,
+    environment: Option<BTreeMap<String, String>>,
+}
+
+/// An entry under `resources` whose kind and count are settled.
+struct Block<'a> {
+    address: Address,
+    source: &'a Sourced,
+    provider: String,
+    kind: &'a Arc<dyn Kind>,
+    count: Option<u32>,
+}
+
+impl<'a> Loader<'a> {
+    /// A loader that checks manifests against `catalog`.
+    pub fn new(catalog: &'a Catalog) -> Self {
+        Self { catalog, overrides: BTreeMap::new(), environment: None }
+    }
+
+    /// Overrides a variable, as `--var` does. A value that starts with `[` or `{` is read as YAML.
+    #[must_use]
+    pub fn var(mut self, name: &str, value: &str) -> Self {
+        self.overrides.insert(name.trim().to_owned(), value.to_owned());
+        self
+    }
+
+    /// Resolves `${env:NAME}` from `variables` and not from the process's environment.
+    #[must_use]
+    pub fn environment(mut self, variables: BTreeMap<String, String>) -> Self {
+        self.environment = Some(variables);
+        self
+    }
+
+    /// Reads a YAML, TOML or JSON file, or a folder of them.
+    pub fn load(&self, path: impl AsRef<FilePath>) -> Result<Manifest, Diagnostics> {
+        let mut errors = Vec::new();
+        let sources = Sources::read(path.as_ref(), &mut errors);
+        self.build(&sources, &Location::whole(path.as_ref().display()), errors)
+    }
+
+    /// Reads YAML text. `${file:PATH}` starts from the current folder.
+    pub fn load_yaml(&self, text: &str) -> Result<Manifest, Diagnostics> {
+        let (mut sources, mut errors, at) = (Sources::default(), Vec::new(), Location::whole("manifest"));
+        sources.add(text, Format::Yaml, &at, FilePath::new(""), &mut errors);
+        self.build(&sources, &at, errors)
+    }
+
+    fn build(
+        &self,
+        sources: &Sources,
+        whole: &Location,
+        errors: Vec<Diagnostic>,
+    ) -> Result<Manifest, Diagnostics> {
+        if sources.incomplete {
+            return Err(errors.into());
+        }
+        let environment = |name: &str| match &self.environment {
+            Some(variables) => variables.get(name).cloned(),
+            None => std::env::var(name).ok(),
+        };
+        let mut expander = Expander::new(&environment, errors);
+        self.variables(sources, &mut expander);
+        let stack = stack(sources, whole, &mut expander);
+        if !sources.has_resources {
+            // A truncated file must not read as "delete everything".
+            let help = "to declare a stack with nothing in it, write `resources: {}`";
+            expander.errors.push(whole.at_line(1).error("`resources` is missing", help));
+        }
+        let shape = Shape::of::<Entry>();
+        let blocks: Vec<Block<'_>> = sources
+            .resources
+            .iter()
+            .filter_map(|(name, source)| self.block(name, source, &shape, &mut expander))
+            .collect();
+
+        let mut resources = Vec::new();
+        let mut total = 0;
+        for block in &blocks {
+            total += block.count.unwrap_or(1) as usize;
+            if total > MAX_RESOURCES {
+                let message = format!("the manifest passes the limit of {MAX_RESOURCES} resources here");
+                expander.errors.push(block.source.node.location().error(message, "split it into stacks"));
+                return Err(expander.errors.into());
+            }
+        }
+        for block in &blocks {
+            block.instances(&shape, &mut expander, &mut resources);
+        }
+        let mut errors = expander.errors;
+        graph::check_duplicates(&resources, self.catalog, sources, &mut errors);
+        let resources = graph::order(resources, &mut errors);
+        match stack {
+            Some(stack) if errors.is_empty() => {
+                Ok(Manifest { stack, resources: resources.into(), secrets: expander.secrets })
+            }
+            _ => {
+                let redactor = Redactor::default();
+                expander.secrets.iter().for_each(|secret| redactor.add(secret));
+                Err(Diagnostics::from(errors).scrubbed(&redactor))
+            }
+        }
+    }
+
+    fn variables(&self, sources: &Sources, expander: &mut Expander<'_>) {
+        for name in self.overrides.keys().filter(|name| !sources.vars.contains_key(*name)) {
+            let help = format!(
+                "declare it under `vars`, or {}",
+                suggest(name, sources.vars.keys().map(String::as_str))
+            );
+            expander.errors.push(Location::whole("--var").error(format!("unknown variable `{name}`"), help));
+        }
+        let mut vars = BTreeMap::new();
+        for (name, source) in &sources.vars {
+            let mut scope = Scope::plain(&source.folder, None);
+            let value = match self.overrides.get(name) {
+                Some(text) if text.starts_with(['[', '{']) => {
+                    let at = Location::whole(format!("--var {name}"));
+                    Node::parse(text, Format::Yaml, &at, &mut expander.errors)
+                        .map_or_else(unknown, |node| node.to_value())
+                }
+                Some(text) => text.as_str().into(),
+                None => expander.value(&source.node, &Path::default(), &mut scope),
+            };
+            vars.insert(name.clone(), (value, !scope.secret_fields.is_empty()));
+        }
+        expander.vars = vars;
+    }
+
+    fn block<'b>(
+        &self,
+        name: &str,
+        source: &'b Sourced,
+        shape: &Shape,
+        expander: &mut Expander<'b>,
+    ) -> Option<Block<'b>>
+    where
+        'a: 'b,
+    {
+        let at = source.node.location();
+        expander.targets.insert(name.to_owned(), Target { count: None, schema: None });
+        let address = match name.parse::<Address>() {
+            Ok(address) if address.index().is_none() && name != "var" => Some(address),
+            Ok(_) => {
+                expander.errors.push(at.error(format!("`{name}` cannot be a resource's name"), "rename it"));
+                None
+            }
+            Err(error) => {
+                expander.errors.push(at.error(error.to_string(), "rename it"));
+                None
+            }
+        };
+        let index = source.node.get("count").map(|_| 0);
+        let entry = entry(source, index, shape, expander)?;
+        let (provider, kind) =
+            self.kind(&entry, &source.node).map_err(|error| expander.errors.push(error)).ok()?;
+        expander.targets.insert(name.to_owned(), Target { count: entry.count, schema: Some(kind.schema()) });
+        Some(Block { address: address?, source, provider, kind, count: entry.count })
+    }
+
+    fn kind(&self, entry: &Entry, node: &Node) -> Result<(String, &'a Arc<dyn Kind>), Diagnostic> {
+        let (catalog, kind) = (self.catalog, entry.kind.as_str());
+        let at = |key: &str| node.locate(&[key.to_owned()]);
+        let offers: Vec<(&str, &Arc<dyn Kind>)> =
+            catalog.providers().filter_map(|name| Some((name, catalog.kind(name, kind)?))).collect();
+        let names = || offers.iter().map(|(name, _)| *name);
+        match (entry.provider.as_deref(), offers.as_slice()) {
+            (_, []) => Err(match catalog.advice(kind) {
+                Some(advice) => at("kind").error(format!("no configured provider offers `{kind}`"), advice),
+                None => {
+                    at("kind").error(format!("unknown kind `{kind}`"), suggest(kind, catalog.known_kinds()))
+                }
+            }),
+            (None, [(name, kind)]) => Ok(((*name).to_owned(), kind)),
+            (None, _) => Err(at("kind").error(
+                format!("several providers offer `{kind}`"),
+                format!("add `provider:` with one of: {}", names().collect::<Vec<_>>().join(", ")),
+            )),
+            (Some(name), _) => {
+                catalog.kind(name, kind).map(|kind| (name.to_owned(), kind)).ok_or_else(|| {
+                    at("provider")
+                        .error(format!("no provider called `{name}` offers `{kind}`"), suggest(name, names()))
+                })
+            }
+        }
+    }
+}
+
+fn stack(sources: &Sources, whole: &Location, expander: &mut Expander<'_>) -> Option<Stack> {
+    if sources.stacks.is_empty() {
+        let help = "add `stack: NAME`, the name under which these resources are owned";
+        expander.errors.push(whole.at_line(1).error("`stack` is missing", help));
+    }
+    let mut first: Option<Stack> = None;
+    for Sourced { node, folder } in &sources.stacks {
+        let value = expander.value(node, &Path::default(), &mut Scope::plain(folder, None));
+        let error = match (scalar_text(&value).unwrap_or_default().trim().parse::<Stack>(), &first) {
+            _ if !is_known(&value) => continue,
+            (Err(error), _) => node.location().error(error.to_string(), "rename the stack"),
+            (Ok(stack), Some(first)) if stack != *first => node.location().error(
+                format!("this file names stack `{stack}`, and another `{first}`"),
+                "keep one stack in a folder",
+            ),
+            (Ok(stack), _) => {
+                first = Some(stack);
+                continue;
+            }
+        };
+        expander.errors.push(error);
+    }
+    first
+}
+
+fn report(problems: Vec<Problem>, node: &Node, errors: &mut Vec<Diagnostic>) {
+    errors.extend(problems.into_iter().map(|p| node.locate(p.path.keys()).error(p.message, p.help)));
+}
+
+/// An entry's keys other than `spec`. Those with errors are left out, so that the rest is still checked.
+fn entry(source: &Sourced, index: Option<u32>, shape: &Shape, expander: &mut Expander<'_>) -> Option<Entry> {
+    let Content::Map(entries) = &source.node.content else {
+        expander
+            .errors
+            .push(source.node.location().error("a resource must be a map", "give it `kind` and `spec`"));
+        return None;
+    };
+    let mut value: Value = entries
+        .iter()
+        .filter(|(key, _)| key != "spec")
+        .map(|(key, node)| {
+            let index = index.filter(|_| !matches!(key.as_str(), "kind" | "provider" | "count"));
+            (key.clone(), expander.value(node, &Path::default(), &mut Scope::plain(&source.folder, index)))
+        })
+        .collect();
+    let mut problems = Vec::new();
+    shape.conform(&mut value, &Path::default(), &mut problems);
+    let map = value.as_object_mut()?;
+    let counted = map.contains_key("count");
+    map.retain(|key, item| is_known(item) && !problems.iter().any(|problem| problem.path.field() == key));
+    if counted {
+        map.entry("count").or_insert(1.into());
+    }
+    report(problems, &source.node, &mut expander.errors);
+    serde_json::from_value(value).ok()
+}
+
+impl Block<'_> {
+    fn instances(&self, shape: &Shape, expander: &mut Expander<'_>, into: &mut Vec<Declared>) {
+        // With a count of 0 there is nothing to make, and references may rightly point at nothing.
+        let indexes: Vec<Option<u32>> = self.count.map_or(vec![None], |count| (0..count).map(Some).collect());
+        for (position, index) in indexes.iter().enumerate() {
+            let (errors, spent) = (expander.errors.len(), expander.spent());
+            into.extend(self.instance(*index, shape, expander));
+            expander.forecast(spent, indexes.len() - position - 1, self.source.node.location());
+            if expander.errors.len() > errors || expander.exhausted() {
+                break;
+            }
+        }
+    }
+
+    fn instance(&self, index: Option<u32>, shape: &Shape, expander: &mut Expander<'_>) -> Option<Declared> {
+        let (node, kind) = (&self.source.node, &**self.kind);
+        let entry = entry(self.source, index, shape, expander)?;
+        let mut scope = Scope::spec(&self.source.folder, index);
+        let spec_node = node.get("spec").unwrap_or(node);
+        let typed = match node.get("spec").map(|spec| expander.value(spec, &Path::default(), &mut scope)) {
+            Some(Value::Object(map)) => map,
+            None | Some(Value::Null) => Default::default(),
+            Some(other) => {
+                if is_known(&other) || !scope.holes.is_empty() {
+                    expander
+                        .errors
+                        .push(spec_node.location().error("`spec` must be a map", "list the kind's fields"));
+                }
+                return None;
+            }
+        };
+        let template =
+            (!scope.holes.is_empty()).then(|| Template { spec: typed.clone(), holes: scope.holes });
+        let spec = prepare(kind, typed).unwrap_or_else(|mut problems| {
+            for problem in &mut problems {
+                if scope.secret_fields.contains(problem.path.field()) || scope.secret_fields.contains("") {
+                    problem.message =
+                        format!("`{}` holds a secret that is not a valid value for it", problem.path);
+                }
+            }
+            report(problems, spec_node, &mut expander.errors);
+            Default::default()
+        });
+        let secret = |name: &&String| {
+            let tainted =
+                |field: &String| field.is_empty() || field.replace('_', "-") == name.replace('_', "-");
+            scope.secret_fields.iter().any(tainted)
+                || kind.schema().field(name).is_some_and(|field| field.sensitive)
+        };
+        let secret_fields: BTreeSet<String> = spec.keys().filter(secret).cloned().collect();
+
+        let at = |key: &str, position: usize| node.locate(&[key.to_owned(), position.to_string()]);
+        let address_at =
+            |text: &str, at: &Location| text.parse::<Address>().map_err(|e| at.error(e.to_string(), ""));
+        for (position, name) in entry.depends_on.iter().enumerate() {
+            let at = at("depends_on", position);
+            let checked = address_at(name, at).and_then(|address| match expander.target(&address) {
+                Ok(_) => Ok(address),
+                Err((message, help)) => Err(at.error(message, help)),
+            });
+            scope.depends_on.extend(checked.map_err(|error| expander.errors.push(error)));
+        }
+        for (position, ignored) in entry.ignore_changes.iter().enumerate() {
+            if let Err(help) = self.check_path(ignored) {
+                let message = format!("a {} has no field `{ignored}`", kind.schema().kind);
+                expander.errors.push(at("ignore_changes", position).error(message, help));
+            }
+        }
+        let moved_from = entry.moved_from.and_then(|text| {
+            let former =
+                address_at(&text, at("moved_from", 0)).map_err(|error| expander.errors.push(error)).ok()?;
+            Some(former.with_index(former.index().or(index)))
+        });
+        Some(Declared {
+            address: self.address.with_index(index),
+            provider: self.provider.clone(),
+            kind: kind.schema().kind.clone(),
+            adopt: entry.adopt,
+            location: node.location().clone(),
+            spec,
+            template,
+            secret_fields,
+            depends_on: scope.depends_on.into_iter().collect(),
+            protect: entry.protect,
+            ignore_changes: entry.ignore_changes,
+            moved_from,
+        })
+    }
+
+    /// Checks a dotted path against the kind's schema. The error is advice.
+    fn check_path(&self, dotted: &str) -> Result<(), String> {
+        let root = Shape::Object(self.kind.schema().fields.clone());
+        let mut shape = &root;
+        for key in dotted.split('.') {
+            if matches!(shape, Shape::Map(_)) {
+                break;
+            }
+            shape = shape.child(key).ok_or_else(|| {
+                let names: Vec<String> = shape.fields().iter().map(|field| field.example_name()).collect();
+                suggest(key, names.iter().map(String::as_str))
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,229 @@
+//! A manifest with its variables and files resolved and its counts expanded.
+
+mod entry;
+mod expand;
+mod graph;
+mod load;
+mod sources;
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use drover_core::{
+    Address, Kind, OnChange, Path, Problem, Record, Resource, Spec, Stack, prepare,
+    value::{is_known, scalar_text, unknown},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use entry::json_schema;
+pub use load::Loader;
+
+use crate::Location;
+
+/// Everything that one stack declares. It holds secrets, so seal its serialized form.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub(crate) stack: Stack,
+    /// Each comes after all that it depends on.
+    pub(crate) resources: Arc<[Declared]>,
+    pub(crate) secrets: BTreeSet<String>,
+}
+
+impl Manifest {
+    /// The stack's name.
+    pub fn stack(&self) -> &Stack {
+        &self.stack
+    }
+
+    /// The declared resources, each after all that it depends on.
+    pub fn resources(&self) -> &[Declared] {
+        &self.resources
+    }
+
+    /// The values that came from `${env:...}`.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.secrets.iter().map(String::as_str)
+    }
+}
+
+impl fmt::Debug for Manifest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Manifest").field("stack", &self.stack).finish_non_exhaustive()
+    }
+}
+
+/// One declared resource.
+#[derive(Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Declared {
+    /// Its address.
+    pub address: Address,
+    /// The provider's name in the configuration.
+    pub provider: String,
+    /// Its kind.
+    pub kind: String,
+    /// The ID of an existing resource to take over.
+    pub adopt: Option<String>,
+    pub(crate) location: Location,
+    /// Prepared, with each reference as an unknown value.
+    pub(crate) spec: Spec,
+    /// Present if there are references to fill in.
+    template: Option<Template>,
+    pub(crate) secret_fields: BTreeSet<String>,
+    pub(crate) depends_on: Vec<Address>,
+    pub(crate) protect: bool,
+    pub(crate) ignore_changes: Vec<String>,
+    pub(crate) moved_from: Option<Address>,
+}
+
+/// A spec as it was typed, and the places in it that refer to other resources.
+#[derive(Clone, Serialize, Deserialize)]
+struct Template {
+    spec: Spec,
+    holes: Vec<(Path, Vec<Part>)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Part {
+    Text(String),
+    Reference(Reference),
+}
+
+/// One resource's use of another's attribute.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reference {
+    pub(crate) target: Address,
+    pub(crate) attribute: Path,
+}
+
+impl Declared {
+    pub(crate) fn references(&self) -> impl Iterator<Item = &Reference> {
+        let parts = self.template.iter().flat_map(|template| &template.holes).flat_map(|(_, parts)| parts);
+        parts.filter_map(|part| if let Part::Reference(reference) = part { Some(reference) } else { None })
+    }
+
+    /// The spec with its references filled in. Those to a resource for which `attributes` has no
+    /// answer stay unknown.
+    pub fn resolve<'a>(
+        &self,
+        kind: &dyn Kind,
+        attributes: impl Fn(&Address) -> Option<&'a Attributes>,
+    ) -> Result<Spec, Vec<Problem>> {
+        let Some(template) = &self.template else { return Ok(self.spec.clone()) };
+        let mut spec = template.spec.clone();
+        for (path, parts) in &template.holes {
+            let value = |part: &Part| match part {
+                Part::Text(text) => Ok(Value::from(text.as_str())),
+                Part::Reference(Reference { target, attribute }) => attributes(target)
+                    .map_or(Some(unknown()), |known| known.get(attribute))
+                    .ok_or_else(|| {
+                        let help = format!("check that `{target}` is running and reachable, and has one");
+                        vec![Problem::new(path.clone(), format!("`{target}` has no `{attribute}` now"), help)]
+                    }),
+            };
+            let mut values = parts.iter().map(value).collect::<Result<Vec<Value>, _>>()?;
+            let joined = if values.len() == 1 {
+                values.remove(0)
+            } else if values.iter().all(is_known) {
+                values.iter().map(scalar_text).collect::<Option<String>>().map(Value::from).ok_or_else(
+                    || {
+                        vec![Problem::new(
+                            path.clone(),
+                            "a list or map cannot be part of a text",
+                            "refer to one item",
+                        )]
+                    },
+                )?
+            } else {
+                unknown()
+            };
+            path.set(&mut spec, joined);
+        }
+        prepare(kind, spec)
+    }
+
+    /// Notes in `record` that its resource now matches this declaration, resolved as `spec`.
+    pub fn stamp(&self, kind: &dyn Kind, record: &mut Record, mut spec: Spec) {
+        let mut secret_fields = self.secret_fields.clone();
+        for ignored in &self.ignore_changes {
+            // An ignored change to such a field was not made, and only the record knows that.
+            let from_birth =
+                kind.schema().field(ignored).is_some_and(|field| field.on_change == OnChange::Birth);
+            if from_birth && record.id.is_some() && record.baseline.from_birth {
+                Path::from(ignored.as_str())
+                    .set(&mut spec, record.baseline.spec.get(ignored).cloned().unwrap_or_default());
+                secret_fields.extend(record.secret_fields.get(ignored).cloned());
+            }
+        }
+        record.baseline.spec = spec;
+        record.secret_fields = secret_fields;
+        record.ignore_changes.clone_from(&self.ignore_changes);
+        record.depends_on.clone_from(&self.depends_on);
+        record.protect = self.protect;
+    }
+
+    /// Notes in `record` what an update may set before it ends, so that a field which it sets and
+    /// the manifest then drops still goes back to its default.
+    pub fn stamp_intent(&self, kind: &dyn Kind, record: &mut Record, spec: &Spec) {
+        for (name, value) in spec {
+            if kind.schema().field(name).is_some_and(|field| field.on_change == OnChange::Update) {
+                widen(record.baseline.spec.entry(name).or_insert(Value::Null), value);
+            }
+        }
+        record.secret_fields.extend(self.secret_fields.iter().cloned());
+        record.ignore_changes.clone_from(&self.ignore_changes);
+        record.protect |= self.protect;
+    }
+
+    /// The paths whose differences do not count.
+    pub fn ignore_changes(&self) -> &[String] {
+        &self.ignore_changes
+    }
+
+    /// Whether the resource must never be deleted or replaced.
+    pub fn protect(&self) -> bool {
+        self.protect
+    }
+}
+
+fn widen(recorded: &mut Value, declared: &Value) {
+    match (recorded, declared) {
+        (Value::Object(recorded), Value::Object(declared)) => {
+            declared.iter().for_each(|(key, value)| widen(recorded.entry(key).or_insert(Value::Null), value));
+        }
+        (absent @ Value::Null, _) => *absent = declared.clone(),
+        _ => {}
+    }
+}
+
+/// What other resources can refer to in one resource.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Attributes {
+    declared: Spec,
+    /// The observed fields, the outputs and `id`.
+    pub(crate) seen: Spec,
+    /// Whether the resource is still to be made, so that what is missing is unknown and not absent.
+    unborn: bool,
+}
+
+impl Attributes {
+    /// The attributes of a resource that exists. A declared field keeps its declared spelling, so
+    /// that it is the same before and after an apply.
+    pub fn of(declared: Spec, resource: &Resource) -> Self {
+        let mut seen = resource.spec.clone();
+        seen.extend(resource.outputs.clone());
+        seen.insert("id".to_owned(), resource.id.as_str().into());
+        Self { declared, seen, unborn: false }
+    }
+
+    pub(crate) fn unborn(declared: Spec) -> Self {
+        Self { declared, seen: Spec::new(), unborn: true }
+    }
+
+    fn get(&self, path: &Path) -> Option<Value> {
+        let found = path.get(&self.declared).or_else(|| path.get(&self.seen)).cloned();
+        let pending =
+            || [&self.declared, &self.seen].iter().any(|spec| spec.get(path.field()) == Some(&unknown()));
+        found.or_else(|| (self.unborn || pending()).then(unknown))
+    }
+}

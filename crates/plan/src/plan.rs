@@ -1,0 +1,173 @@
+//! A plan as people and programs read it.
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+use drover_core::{Action, Address, FieldChange, Redactor, Stack};
+use serde::{Deserialize, Serialize};
+
+use crate::Schedule;
+
+/// What a plan is asked to do beyond following its manifest.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PlanOptions {
+    /// Delete the whole stack.
+    pub destroy: bool,
+    /// Strays to delete, each by name or ID.
+    pub delete_strays: BTreeSet<String>,
+    /// Providers at which whatever cannot be seen is confirmed to be gone.
+    pub confirm_gone: BTreeSet<String>,
+}
+
+impl PlanOptions {
+    /// Options that delete the whole stack.
+    pub fn destroy() -> Self {
+        Self { destroy: true, ..Self::default() }
+    }
+}
+
+/// What an apply would do. Its serialized and debug forms hold no secret, and cannot be applied.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Plan {
+    /// The stack.
+    pub stack: Stack,
+    /// What will be done, by address.
+    pub changes: Vec<Change>,
+    /// What needs doing but cannot be done now. The rest of the plan still can.
+    pub held: Vec<Held>,
+    /// What the reader should know.
+    pub notices: Vec<Notice>,
+    /// The changes, counted.
+    pub summary: Summary,
+    #[serde(skip)]
+    pub(crate) schedule: Option<Arc<Schedule>>,
+}
+
+impl Plan {
+    /// Whether everything is as declared.
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.held.is_empty()
+    }
+
+    /// The changes that delete or replace a machine or a volume.
+    pub fn destructive(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(|change| change.destroys_data)
+    }
+
+    /// The same plan with the secrets that `redactor` knows masked, wherever a provider echoed them.
+    #[must_use]
+    pub fn scrubbed(mut self, redactor: &Redactor) -> Self {
+        for field in self.changes.iter_mut().flat_map(|change| &mut change.fields) {
+            redactor.scrub_value(&mut field.old);
+            redactor.scrub_value(&mut field.new);
+        }
+        let names =
+            self.changes.iter_mut().flat_map(|change| change.name.iter_mut().chain(&mut change.reason));
+        let held = self.held.iter_mut().map(|held| &mut held.reason);
+        for text in names.chain(held).chain(self.notices.iter_mut().map(|notice| &mut notice.message)) {
+            *text = redactor.scrub(text).into_owned();
+        }
+        self
+    }
+
+    /// The executor's side of the plan. A plan that was deserialized has none.
+    #[doc(hidden)]
+    pub fn schedule(&self) -> Option<&Arc<Schedule>> {
+        self.schedule.as_ref()
+    }
+
+    /// Joins the two sides of a saved plan again.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_schedule(self, schedule: Schedule) -> Self {
+        Self { schedule: Some(Arc::new(schedule)), ..self }
+    }
+}
+
+/// What happens to one resource.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// Its address.
+    pub address: Address,
+    /// What is done.
+    pub action: Action,
+    /// The provider's name in the configuration.
+    pub provider: String,
+    /// Its kind.
+    pub kind: String,
+    /// The ID of the resource that is there now.
+    pub id: Option<String>,
+    /// The name of the resource that is there now.
+    pub name: Option<String>,
+    /// The fields that are set or changed. A value may be [`Change::UNKNOWN`] or
+    /// [`Secret::MASK`](drover_core::Secret::MASK).
+    pub fields: Vec<FieldChange>,
+    /// Why, where the fields do not say.
+    pub reason: Option<String>,
+    /// Whether a machine or a volume is deleted.
+    pub destroys_data: bool,
+}
+
+impl Change {
+    /// Stands for a value that another change of the same plan will produce.
+    pub const UNKNOWN: &str = "(known after apply)";
+}
+
+/// A resource that is left untouched because acting on it would not be safe.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Held {
+    /// Its address.
+    pub address: Address,
+    /// The cause and the remedy.
+    pub reason: String,
+}
+
+/// Something that needs no action from this plan.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Notice {
+    /// The resource that it concerns, if the stack declares or records one.
+    pub address: Option<Address>,
+    /// What there is to know.
+    pub message: String,
+}
+
+/// Changes counted by action.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each field is named after its action")]
+pub struct Summary {
+    pub create: usize,
+    pub update: usize,
+    pub replace: usize,
+    pub delete: usize,
+    pub adopt: usize,
+}
+
+impl FromIterator<Action> for Summary {
+    fn from_iter<I: IntoIterator<Item = Action>>(actions: I) -> Self {
+        let mut summary = Self::default();
+        for action in actions {
+            *match action {
+                Action::Create => &mut summary.create,
+                Action::Replace => &mut summary.replace,
+                Action::Delete => &mut summary.delete,
+                Action::Adopt => &mut summary.adopt,
+                _ => &mut summary.update,
+            } += 1;
+        }
+        summary
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { create, update, replace, delete, adopt } = self;
+        write!(f, "{create} to create, {update} to update, {replace} to replace, {delete} to delete")?;
+        if *adopt > 0 { write!(f, ", {adopt} to adopt") } else { Ok(()) }
+    }
+}

@@ -1,0 +1,362 @@
+//! Plans one declared resource: create, update, replace, adopt, or nothing.
+
+use std::collections::BTreeSet;
+
+use drover_core::{
+    Action, Address, FieldChange, Kind, Mark, Record, Resource, Secret, Spec, Unfinished, diff,
+    value::{is_unknown, unknown},
+};
+use serde_json::Value;
+
+use super::{Claim, Found, Listing, Located, Planner};
+use crate::{
+    Attributes, Change, Declared,
+    schedule::{ApplyJob, Grant, Job, Point, Strength},
+};
+
+/// One declaration with its references resolved, and what stands behind it.
+struct Subject<'a, 'b> {
+    declared: &'a Declared,
+    kind: &'a dyn Kind,
+    spec: Spec,
+    located: &'b Located<'a>,
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn converge(&mut self, declared: &'a Declared, located: &Located<'a>) {
+        let address = &declared.address;
+        let applied = || Point::Applied(address.clone());
+        if address.index().is_some() {
+            self.order.order(applied(), Point::Applied(address.with_index(None)), Strength::Declared);
+        }
+        for needed in &declared.depends_on {
+            self.order.order(Point::Applied(needed.clone()), applied(), Strength::Declared);
+        }
+        for used in &located.record.depends_on {
+            self.order.order(applied(), Point::UsersUpdated(used.clone()), Strength::LetGo);
+        }
+        let Some(kind) = self.catalog.kind(&declared.provider, &declared.kind) else {
+            let message = format!("no provider called `{}` offers `{}`", declared.provider, declared.kind);
+            return self.refuse(address, message, "use the configuration that the manifest was read with");
+        };
+        let outcome = self.resolve(declared, &**kind).and_then(|spec| {
+            let subject = Subject { declared, kind: &**kind, spec, located };
+            match &located.found {
+                Found::Nothing(remark) => self.create(subject, remark.clone()),
+                Found::Resource(resource, claim) => self.existing(subject, resource, *claim),
+                Found::Unreachable(reason) => self.unreachable(subject, reason),
+                Found::Held(reason) => Err(reason.clone()),
+                Found::Disowned(Resource { id, .. }) => Err(format!(
+                    "{} {id} no longer carries this address's mark; add `adopt: {id}` to take it back, \
+                     or remove the declaration to let it go",
+                    declared.kind
+                )),
+                Found::Invalid(message, help) => {
+                    self.refuse(address, message.clone(), help);
+                    Ok(())
+                }
+            }
+        });
+        if let Err(reason) = outcome {
+            let reason = if let Found::Held(own) = &located.found { own.clone() } else { reason };
+            self.hold(applied(), address, reason);
+        }
+    }
+
+    /// Here and below, an error is the reason for holding the resource.
+    fn resolve(&self, declared: &Declared, kind: &dyn Kind) -> Result<Spec, String> {
+        if let Some(reference) =
+            declared.references().find(|reference| self.stuck.contains(&reference.target))
+        {
+            return Err(format!("it refers to `{}`, which is held", reference.target));
+        }
+        declared
+            .resolve(kind, |target| self.attributes.get(target))
+            .map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join(". "))
+    }
+
+    fn check_dependencies(&self, declared: &Declared) -> Result<(), String> {
+        match declared.depends_on.iter().find(|needed| self.stuck.contains(needed)) {
+            Some(needed) => Err(format!("it depends on `{needed}`, which is held")),
+            None => Ok(()),
+        }
+    }
+
+    /// Not being able to check a resource holds nothing up, unless its declaration has changed.
+    fn unreachable(&mut self, subject: Subject<'a, '_>, reason: &str) -> Result<(), String> {
+        let Subject { declared, kind, spec, located } = subject;
+        let mut record = located.record.clone();
+        declared.stamp(kind, &mut record, spec.clone());
+        let (Some(id), true) = (&record.id, located.stored == Some(&record) && record.unfinished.is_none())
+        else {
+            return Err(reason.to_owned());
+        };
+        self.notice(&declared.address, format!("not checked: {reason}"));
+        self.publish(&declared.address, true, || Attributes::of(spec, &Resource::new(id, "", "")));
+        Ok(())
+    }
+
+    fn create(&mut self, subject: Subject<'a, '_>, remark: Option<String>) -> Result<(), String> {
+        self.check_dependencies(subject.declared)?;
+        self.reserve_unique_values(&subject, None)?;
+        let record = subject.located.begin(Action::Create);
+        let fields = subject
+            .spec
+            .iter()
+            .map(|(name, value)| FieldChange::new(name.as_str(), Value::Null, value.clone()));
+        let protect = subject.declared.protect.then(|| FieldChange::new("protect", Value::Null, true));
+        let fields = shown(fields.chain(protect).collect(), &subject);
+        let change = self.announce(&record, Action::Create, None);
+        (change.fields, change.reason) = (fields, remark);
+        self.apply(&subject, Action::Create, record, None, None);
+        self.publish(&subject.declared.address, false, || Attributes::unborn(subject.spec));
+        Ok(())
+    }
+
+    fn existing(
+        &mut self,
+        subject: Subject<'a, '_>,
+        resource: &'a Resource,
+        claim: Claim,
+    ) -> Result<(), String> {
+        let Subject { declared, kind, located, .. } = subject;
+        let (address, record) = (&declared.address, &located.record);
+        let place =
+            [("provider", &record.provider, &declared.provider), ("kind", &record.kind, &declared.kind)];
+        let moves = place.into_iter().filter(|(_, old, new)| old != new).map(|(key, old, new)| {
+            let mut change = FieldChange::new(key, old.as_str(), new.as_str());
+            change.forces_replacement = true;
+            change
+        });
+        let mut changes: Vec<FieldChange> = moves.collect();
+        if changes.is_empty() {
+            changes = diff(kind, &subject.spec, &record.baseline, &declared.ignore_changes, resource);
+        }
+        for warning in &resource.warnings {
+            self.notice(address, warning.clone());
+        }
+        let mark = Mark::new(&record.stack, address, declared.protect);
+        if changes.is_empty()
+            && claim == Claim::Recorded
+            && record.unfinished.is_none()
+            && located.former.is_none()
+            && resource.mark.as_ref() == Some(&mark)
+        {
+            let mut fresh = record.clone();
+            declared.stamp(kind, &mut fresh, subject.spec.clone());
+            if located.stored != Some(&fresh) {
+                self.schedule.remember.push(fresh);
+            }
+            self.publish(address, true, || Attributes::of(subject.spec, resource));
+            return Ok(());
+        }
+
+        self.check_dependencies(declared)?;
+        self.reserve_unique_values(&subject, Some(resource))?;
+        // A replacement would make the other changes moot, but one that is refused never earns it.
+        let forcing = changes
+            .iter()
+            .find(|change| change.forces_replacement && kind.refuse_change(change, resource).is_none());
+        if let Some(forcing) = forcing {
+            if claim == Claim::Granted {
+                let message = format!(
+                    "adopting {} would replace it, since its `{}` differs",
+                    resource.id, forcing.path
+                );
+                self.refuse(address, message, format!("declare what `drover show {}` gives", resource.id));
+            }
+            self.check_deletable(record, resource, &format!("replaced because `{}` changed", forcing.path));
+            self.replace(subject, resource, changes);
+            return Ok(());
+        }
+        for cause in changes.iter().filter_map(|change| kind.refuse_change(change, resource)) {
+            self.refuse(address, format!("`{address}`: {cause}"), "");
+        }
+        self.update(subject, resource, claim, changes);
+        Ok(())
+    }
+
+    fn update(
+        &mut self,
+        subject: Subject<'a, '_>,
+        resource: &Resource,
+        claim: Claim,
+        changes: Vec<FieldChange>,
+    ) {
+        let Subject { declared, kind, located, .. } = subject;
+        let (address, record) = (&declared.address, &located.record);
+        let action = if claim == Claim::Recorded { Action::Update } else { Action::Adopt };
+        let protected = resource.mark.as_ref().is_some_and(Mark::protect);
+        let mut fields = changes.clone();
+        fields.extend(
+            (protected != declared.protect).then(|| FieldChange::new("protect", protected, declared.protect)),
+        );
+        let reason = match (&record.unfinished, &located.former, claim) {
+            (_, Some(former), _) => Some(format!("moved from `{former}`")),
+            (Some(Unfinished { action, .. }), ..) => Some(format!("an earlier {action} did not finish")),
+            (_, _, Claim::Marked) => Some("it carries this address's mark".to_owned()),
+            _ => None,
+        };
+        let fields = shown(fields, &subject);
+        let change = self.announce(record, action, Some(resource));
+        (change.fields, change.reason) = (fields, reason);
+
+        self.publish(address, false, || {
+            let mut attributes = Attributes::of(subject.spec.clone(), resource);
+            let moving = |output: &&drover_core::Field| {
+                changes.iter().any(|change| output.follows(change.path.field()))
+            };
+            let unsettled = |output: &&drover_core::Field| {
+                moving(output)
+                    || (record.unfinished.is_some() && !resource.outputs.contains_key(&output.name))
+            };
+            for output in kind.schema().outputs.iter().filter(unsettled) {
+                attributes.seen.insert(output.name.clone(), unknown());
+            }
+            attributes
+        });
+        // What an interrupted run set going may still be changing the resource.
+        let in_motion = record.unfinished.is_some() || resource.busy.is_some() || claim == Claim::Marked;
+        let grant = (claim == Claim::Granted).then(|| Grant { mark: resource.mark.clone() });
+        self.apply(&subject, action, located.begin(action), (!in_motion).then_some(changes), grant);
+    }
+
+    fn replace(&mut self, subject: Subject<'a, '_>, resource: &Resource, changes: Vec<FieldChange>) {
+        let Subject { declared, located, .. } = subject;
+        let address = &declared.address;
+        let fields = shown(changes, &subject);
+        self.announce(&located.record, Action::Replace, Some(resource)).fields = fields;
+
+        let successor = self.order.index(Point::Applied(address.clone()));
+        self.delete(located, Some(successor));
+        self.order.order(
+            Point::Deleted(address.clone()),
+            Point::Applied(address.clone()),
+            Strength::Declared,
+        );
+        for needed in &declared.depends_on {
+            self.order.order(
+                Point::Applied(needed.clone()),
+                Point::Deleted(address.clone()),
+                Strength::Cautious,
+            );
+        }
+        let stack = located.record.stack.clone();
+        let mut record =
+            Record::new(stack, address.clone(), declared.provider.clone(), declared.kind.clone());
+        record.unfinished = Some(Unfinished::new(Action::Replace, None, located.twins.clone()));
+        self.apply(&subject, Action::Replace, record, None, None);
+        self.publish(address, false, || Attributes::unborn(subject.spec));
+    }
+
+    fn apply(
+        &mut self,
+        subject: &Subject<'a, '_>,
+        action: Action,
+        record: Record,
+        approved: Option<Vec<FieldChange>>,
+        grant: Option<Grant>,
+    ) {
+        let Subject { declared, kind, located, .. } = *subject;
+        let used = self.referenced.get(&declared.address);
+        let is_output = |name: &&&str| kind.schema().output(name).is_some();
+        let needed_outputs =
+            used.into_iter().flatten().filter(is_output).map(|name| (*name).to_owned()).collect();
+        let referenced = used.is_some();
+        let job = ApplyJob {
+            action,
+            declared: declared.clone(),
+            record,
+            vacates: located.vacates(),
+            approved,
+            grant,
+            needed_outputs,
+            referenced,
+        };
+        self.order.put(Point::Applied(declared.address.clone()), Job::Apply(Box::new(job)));
+    }
+
+    /// Offers a resource's attributes to those that refer to it. Settled ones hold at apply time too.
+    fn publish(&mut self, address: &Address, settled: bool, attributes: impl FnOnce() -> Attributes) {
+        if self.referenced.contains_key(address) {
+            let attributes = attributes();
+            self.schedule.known.extend(settled.then(|| (address.clone(), attributes.clone())));
+            self.attributes.insert(address.clone(), attributes);
+        }
+    }
+
+    /// Makes sure that the names and IDs which `subject` wants are free, or will be in time.
+    fn reserve_unique_values(
+        &mut self,
+        subject: &Subject<'a, '_>,
+        own: Option<&Resource>,
+    ) -> Result<(), String> {
+        let Declared { address, provider, kind, .. } = subject.declared;
+        let world = self.world;
+        let holders = self.holders.entry((provider, kind)).or_insert_with(|| {
+            let resources = world.listing(provider, kind).into_iter().flat_map(Listing::resources);
+            resources
+                .flat_map(|one| subject.kind.unique_values(&one.spec).into_iter().map(move |key| (key, one)))
+                .collect()
+        });
+        let taken: Vec<(String, &Resource)> = (subject.kind.unique_values(&subject.spec).into_iter())
+            .filter(|(field, _)| own.is_none() || !subject.declared.ignore_changes.contains(field))
+            .filter_map(|key| Some((key.0.clone(), *holders.get(&key)?)))
+            .filter(|(_, holder)| Some(&holder.id) != own.map(|own| &own.id))
+            .collect();
+        for (field, holder) in taken {
+            let key = (provider.as_str(), kind.as_str(), holder.id.as_str());
+            let lets_go = |owner: &&Address| {
+                self.declared
+                    .get(owner)
+                    .is_none_or(|d| d.spec.contains_key(&field) && !d.ignore_changes.contains(&field))
+            };
+            let freed = match (self.doomed_strays.get(&key), self.owner(key).filter(lets_go)) {
+                (Some(position), _) => Point::Stray(*position),
+                (_, Some(owner)) if self.declared.contains_key(owner) => Point::Applied(owner.clone()),
+                (_, Some(owner)) => Point::Deleted(owner.clone()),
+                _ => {
+                    let (id, name) = (&holder.id, &holder.name);
+                    return Err(match &holder.mark {
+                        Some(mark) => format!(
+                            "its `{field}` is taken by {kind} `{name}` ({id}), which is `{}` in stack `{}`; choose another",
+                            mark.key(),
+                            mark.stack()
+                        ),
+                        None => format!(
+                            "its `{field}` is taken by {kind} `{name}` ({id}), which Drover does not manage and leaves \
+                             alone; choose another, or take that one over with `adopt: {id}`"
+                        ),
+                    });
+                }
+            };
+            self.order.order(freed, Point::Applied(address.clone()), Strength::Freed);
+        }
+        Ok(())
+    }
+}
+
+/// Changes as a plan may show them.
+fn shown(mut changes: Vec<FieldChange>, subject: &Subject<'_, '_>) -> Vec<FieldChange> {
+    let secret: BTreeSet<&String> =
+        subject.declared.secret_fields.union(&subject.located.record.secret_fields).collect();
+    for change in &mut changes {
+        let hidden = secret.iter().any(|field| *field == change.path.field());
+        for value in [&mut change.old, &mut change.new] {
+            if hidden && !value.is_null() && !is_unknown(value) {
+                *value = Secret::MASK.into();
+            }
+            spell_unknowns(value);
+        }
+    }
+    changes
+}
+
+fn spell_unknowns(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(spell_unknowns),
+        Value::Object(map) => map.values_mut().for_each(spell_unknowns),
+        other if is_unknown(other) => *other = Change::UNKNOWN.into(),
+        _ => {}
+    }
+}

@@ -1,0 +1,235 @@
+//! The planner: declared, recorded and observed in, a plan out.
+
+mod converge;
+mod locate;
+mod observed;
+mod remove;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use drover_core::{Action, Address, ErrorClass, Record, Resource};
+
+use self::locate::{Claim, Found, Located, World};
+pub use self::observed::{Listing, Observed};
+use crate::{
+    Attributes, Catalog, Change, Declared, Diagnostic, Diagnostics, Held, Location, Manifest, Notice, Plan,
+    PlanOptions, Schedule,
+    schedule::{Builder, Job, Point},
+};
+
+/// Works out what must be done for the stack to match `manifest`.
+///
+/// `records` are those of all stacks, and `serial` is this stack's serial in the store. `observed`
+/// must list every kind of each provider that the stack uses, and cover each ID that the stack has
+/// recorded or adopts. A plan that must not run at all, such as one that deletes a protected
+/// resource, is an error.
+pub fn plan(
+    manifest: &Manifest,
+    records: &[Record],
+    serial: u64,
+    observed: &Observed,
+    catalog: &Catalog,
+    options: &PlanOptions,
+) -> Result<Plan, Diagnostics> {
+    let world = World::new(manifest, records, observed, options);
+    let mut planner = Planner::new(manifest, &world, catalog, options);
+
+    let in_scope = |declared: &&Declared| !(options.destroy && world.records.contains_key(&declared.address));
+    let mut located: Vec<(&Declared, Located<'_>)> = manifest
+        .resources
+        .iter()
+        .filter(in_scope)
+        .map(|declared| (declared, world.declared(declared)))
+        .collect();
+    if !options.destroy {
+        planner.guard_against_blind_spots(&mut located);
+    }
+    let carried: HashSet<&Address> =
+        located.iter().filter_map(|(_, one)| Some(&one.stored?.address)).collect();
+    let leftovers = world.records.values().filter(|record| !carried.contains(&record.address));
+    let leftovers: Vec<Located<'_>> = leftovers.map(|record| world.recorded(record)).collect();
+
+    located.iter().map(|(_, one)| one).chain(&leftovers).for_each(|one| planner.note_owner(one));
+    planner.strays();
+    leftovers.iter().for_each(|leftover| planner.remove(leftover));
+    for (declared, one) in &mut located {
+        if options.destroy {
+            one.record.depends_on.clone_from(&declared.depends_on);
+            if !matches!(one.found, Found::Resource(_, Claim::Granted) | Found::Invalid(..))
+                || one.stored.is_some()
+            {
+                planner.remove(one);
+            }
+        } else {
+            planner.converge(declared, one);
+        }
+    }
+    planner.finish(serial)
+}
+
+/// A resource by provider, kind and ID.
+type Key<'a> = (&'a str, &'a str, &'a str);
+
+/// Who holds each unique value, by field and value.
+type Holders<'a> = HashMap<(String, String), &'a Resource>;
+
+struct Planner<'a> {
+    manifest: &'a Manifest,
+    world: &'a World<'a>,
+    catalog: &'a Catalog,
+    options: &'a PlanOptions,
+    declared: HashMap<&'a Address, &'a Declared>,
+    /// For each resource that others refer to, the attributes that they use.
+    referenced: HashMap<&'a Address, BTreeSet<&'a str>>,
+    /// The address that each of our resources stands behind.
+    owners: HashMap<(String, String, String), Address>,
+    /// The strays that this plan deletes.
+    doomed_strays: HashMap<Key<'a>, usize>,
+    holders: HashMap<(&'a str, &'a str), Holders<'a>>,
+    attributes: BTreeMap<Address, Attributes>,
+    /// The addresses, and bare names, that will not be as declared after this plan.
+    stuck: HashSet<Address>,
+    order: Builder,
+    schedule: Schedule,
+    changes: Vec<Change>,
+    held: Vec<Held>,
+    notices: Vec<Notice>,
+    errors: Vec<Diagnostic>,
+}
+
+impl<'a> Planner<'a> {
+    fn new(
+        manifest: &'a Manifest,
+        world: &'a World<'a>,
+        catalog: &'a Catalog,
+        options: &'a PlanOptions,
+    ) -> Self {
+        let mut referenced: HashMap<_, BTreeSet<_>> = HashMap::new();
+        for reference in manifest.resources.iter().flat_map(Declared::references) {
+            referenced.entry(&reference.target).or_default().insert(reference.attribute.field());
+        }
+        Self {
+            manifest,
+            world,
+            catalog,
+            options,
+            declared: manifest.resources.iter().map(|declared| (&declared.address, declared)).collect(),
+            referenced,
+            owners: HashMap::new(),
+            doomed_strays: HashMap::new(),
+            holders: HashMap::new(),
+            attributes: BTreeMap::new(),
+            stuck: HashSet::new(),
+            order: Builder::default(),
+            schedule: Schedule::default(),
+            changes: Vec::new(),
+            held: Vec::new(),
+            notices: Vec::new(),
+            errors: Vec::new(),
+        }
+    }
+
+    /// A resource that cannot be read may carry our mark. That matters only if the store has lost
+    /// track of some of the stack, which shows in marks that it does not know.
+    fn guard_against_blind_spots(&mut self, located: &mut [(&'a Declared, Located<'a>)]) {
+        let creates =
+            located.iter().filter(|(_, one)| one.stored.is_none() && matches!(one.found, Found::Nothing(_)));
+        let places: BTreeSet<(&str, &str)> =
+            creates.map(|(declared, _)| (&*declared.provider, &*declared.kind)).collect();
+        for (provider, kind) in places {
+            let blind = self.world.blind_spots(provider, kind);
+            if blind.is_empty() || self.options.confirm_gone.contains(provider) {
+                continue;
+            }
+            let ids: Vec<&str> = blind.iter().take(10).map(|(id, _)| *id).collect();
+            let unread = format!("{kind} {} at `{provider}` cannot be read", ids.join(", "));
+            let store_lost = located.iter().any(|(_, one)| {
+                one.stored.is_none() && matches!(one.found, Found::Resource(_, Claim::Marked))
+            });
+            if store_lost || blind.iter().any(|(_, class)| *class == ErrorClass::Busy) {
+                // Re-adoptions wait too: once recorded, they would no longer show that the store was lost.
+                for (_, one) in
+                    located.iter_mut().filter(|(d, one)| d.provider == provider && one.stored.is_none())
+                {
+                    one.found = Found::Held(format!(
+                        "{unread}, and may be this stack's; try again when it can, or pass `--confirm-gone {provider}`"
+                    ));
+                }
+            } else if self.world.records.is_empty() {
+                let message = format!(
+                    "{unread}. If this stack was applied before from another store, wait until it can"
+                );
+                self.notices.push(Notice { address: None, message });
+            }
+        }
+    }
+
+    fn note_owner(&mut self, located: &Located<'_>) {
+        let record = &located.record;
+        let ids = match located.found {
+            Found::Resource(resource, _) => std::slice::from_ref(&resource.id),
+            Found::Held(_) => &located.twins[..],
+            _ => &[],
+        };
+        for id in ids {
+            self.owners
+                .insert((record.provider.clone(), record.kind.clone(), id.clone()), record.address.clone());
+        }
+    }
+
+    fn owner(&self, (provider, kind, id): Key<'_>) -> Option<&Address> {
+        self.owners.get(&(provider.to_owned(), kind.to_owned(), id.to_owned()))
+    }
+
+    fn notice(&mut self, address: &Address, message: String) {
+        self.notices.push(Notice { address: Some(address.clone()), message });
+    }
+
+    fn hold(&mut self, point: Point, address: &Address, reason: String) {
+        self.stuck.extend([address.clone(), address.with_index(None)]);
+        self.order.put(point, Job::Held(address.clone()));
+        self.held.push(Held { address: address.clone(), reason });
+    }
+
+    fn refuse(&mut self, address: &Address, message: String, help: impl Into<String>) {
+        let undeclared = || Location::whole(format!("stack {}", self.manifest.stack));
+        let at = self.declared.get(address).map_or_else(undeclared, |declared| declared.location.clone());
+        self.errors.push(at.error(message, help));
+    }
+
+    fn announce(&mut self, record: &Record, action: Action, resource: Option<&Resource>) -> &mut Change {
+        let holds_data =
+            self.catalog.kind(&record.provider, &record.kind).is_some_and(|kind| kind.schema().holds_data);
+        self.changes.push_mut(Change {
+            address: record.address.clone(),
+            action,
+            provider: record.provider.clone(),
+            kind: record.kind.clone(),
+            id: resource.map(|resource| resource.id.clone()),
+            name: resource.map(|resource| resource.name.clone()),
+            fields: Vec::new(),
+            reason: None,
+            destroys_data: holds_data && matches!(action, Action::Delete | Action::Replace),
+        })
+    }
+
+    fn finish(mut self, serial: u64) -> Result<Plan, Diagnostics> {
+        Diagnostics::check(self.errors)?;
+        self.changes.sort_by(|a, b| a.address.cmp(&b.address));
+        self.held.sort_by(|a, b| a.address.cmp(&b.address));
+        self.notices.sort_by(|a, b| a.address.cmp(&b.address));
+        let (jobs, after) = self.order.finish();
+        let secrets = self.manifest.secrets.clone();
+        Ok(Plan {
+            stack: self.manifest.stack.clone(),
+            summary: self.changes.iter().map(|change| change.action).collect(),
+            changes: self.changes,
+            held: self.held,
+            notices: self.notices,
+            schedule: Some(Arc::new(Schedule { serial, jobs, after, secrets, ..self.schedule })),
+        })
+    }
+}

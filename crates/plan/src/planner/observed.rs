@@ -1,0 +1,62 @@
+//! What the providers were seen to hold.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
+
+use drover_core::{ErrorClass, Lookup, Page, ProviderError, Resource};
+
+/// All that is known about one kind at one provider, by ID.
+#[derive(Debug, Clone, Default)]
+pub struct Listing(BTreeMap<String, Arc<Lookup>>);
+
+impl Listing {
+    /// Notes the result of reading `id`.
+    pub fn insert(&mut self, id: String, lookup: Lookup) {
+        self.0.insert(id, Arc::new(lookup));
+    }
+
+    /// Whether anything is known about `id`, its being gone included.
+    pub fn covers(&self, id: &str) -> bool {
+        self.0.contains_key(id)
+    }
+
+    /// What is known about `id`. Being missing from a list does not make it gone.
+    pub fn lookup(&self, id: &str) -> &Lookup {
+        static UNCONFIRMED: LazyLock<Lookup> = LazyLock::new(|| {
+            Lookup::Unknown(ProviderError::new(
+                ErrorClass::Unavailable,
+                "it is not listed, and was not looked up",
+            ))
+        });
+        self.0.get(id).map_or(&UNCONFIRMED, |lookup| lookup)
+    }
+
+    /// The resources that were read.
+    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+        self.0.values().filter_map(|lookup| {
+            if let Lookup::Present(resource) = &**lookup { Some(resource) } else { None }
+        })
+    }
+
+    /// The IDs that could not be read, and why.
+    pub fn unreadable(&self) -> impl Iterator<Item = (&str, &ProviderError)> {
+        self.0.iter().filter_map(|(id, lookup)| match &**lookup {
+            Lookup::Unknown(error) => Some((id.as_str(), error)),
+            _ => None,
+        })
+    }
+}
+
+impl From<Page> for Listing {
+    fn from(page: Page) -> Self {
+        let mut listing = Self::default();
+        page.unreadable.into_iter().for_each(|item| listing.insert(item.id, Lookup::Unknown(item.error)));
+        page.resources.into_iter().for_each(|item| listing.insert(item.id.clone(), Lookup::Present(item)));
+        listing
+    }
+}
+
+/// Listings by provider, then by kind.
+pub type Observed = BTreeMap<String, BTreeMap<String, Arc<Listing>>>;

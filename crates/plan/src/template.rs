@@ -1,0 +1,146 @@
+//! The `${...}` syntax. It substitutes, and computes nothing.
+
+use std::path::Path;
+
+use drover_core::Address;
+
+use crate::document::read_text;
+
+/// The largest file that `${file:PATH}` reads.
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+/// A cause and its likely fix.
+pub type Complaint = (String, String);
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Piece {
+    Text(String),
+    Var(String),
+    Index,
+    Env(String),
+    File(String),
+    Attribute { target: Address, pick: Pick, path: Vec<String> },
+}
+
+/// Which instance of a counted resource is meant.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Pick {
+    /// The one that the address names.
+    Named,
+    /// `web[index]`: the one with the referrer's own index.
+    Same,
+    /// `web[*]`: all, as a list.
+    All,
+}
+
+pub(crate) fn parse(mut text: &str) -> Result<Vec<Piece>, Complaint> {
+    let (mut pieces, mut literal) = (Vec::new(), String::new());
+    while let Some((before, after)) = text.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            literal.extend([before, "${"]);
+            text = after;
+            continue;
+        }
+        let Some((inside, rest)) = after.split_once('}') else {
+            return Err((
+                "`${` is never closed".to_owned(),
+                "close it with `}`, or write `$${` for the text `${`".into(),
+            ));
+        };
+        literal.push_str(before);
+        if !literal.is_empty() {
+            pieces.push(Piece::Text(std::mem::take(&mut literal)));
+        }
+        pieces.push(piece(inside.trim()).ok_or_else(|| {
+            let shown: String = inside.chars().take(60).collect();
+            let help = "write `${var.NAME}`, `${index}`, `${env:NAME}`, `${file:PATH}` or `${RESOURCE.FIELD}`; \
+                        `$${` is the text `${`";
+            (format!("`${{{shown}}}` is not something that can be substituted"), help.to_owned())
+        })?);
+        text = rest;
+    }
+    literal.push_str(text);
+    if !literal.is_empty() || pieces.is_empty() {
+        pieces.push(Piece::Text(literal));
+    }
+    Ok(pieces)
+}
+
+fn piece(inside: &str) -> Option<Piece> {
+    let named = |prefix| {
+        inside.strip_prefix(prefix).map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned)
+    };
+    if inside.contains("${") {
+        return None;
+    }
+    if inside == "index" {
+        return Some(Piece::Index);
+    }
+    let simple =
+        named("env:").map(Piece::Env).or(named("file:").map(Piece::File)).or(named("var.").map(Piece::Var));
+    simple.or_else(|| {
+        let (target, path) = inside.split_once('.')?;
+        let (target, pick) = match (target.strip_suffix("[index]"), target.strip_suffix("[*]")) {
+            (Some(name), _) => (name, Pick::Same),
+            (_, Some(name)) => (name, Pick::All),
+            _ => (target, Pick::Named),
+        };
+        let path = path.replace('[', ".").replace(']', "").split('.').map(str::to_owned).collect();
+        Some(Piece::Attribute { target: target.parse().ok()?, pick, path })
+    })
+}
+
+/// Looks up an environment variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(crate) fn variable(name: &str, environment: Environment<'_>) -> Result<String, Complaint> {
+    environment(name).ok_or_else(|| {
+        (format!("the environment variable `{name}` is not set"), format!("set it: `export {name}=...`"))
+    })
+}
+
+pub(crate) fn file(path: &str, folder: &Path) -> Result<String, Complaint> {
+    let home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let full = home.unwrap_or_else(|| folder.join(path));
+    read_text(&full, MAX_FILE_BYTES).map_err(|cause| {
+        let help = "a relative path starts from the folder of the file that names it";
+        (format!("cannot read `{}`: {cause}", full.display()), help.to_owned())
+    })
+}
+
+/// Substitutes `${env:NAME}` and `${file:PATH}`, the two forms that a config file may use.
+pub fn substitute(text: &str, folder: &Path, environment: Environment<'_>) -> Result<String, Complaint> {
+    let pieces = parse(text)?.into_iter().map(|piece| match piece {
+        Piece::Text(text) => Ok(text),
+        Piece::Env(name) => variable(&name, environment),
+        Piece::File(path) => file(&path, folder),
+        _ => Err((
+            "this cannot be substituted here".to_owned(),
+            "use `${env:NAME}` or `${file:PATH}`".to_owned(),
+        )),
+    });
+    pieces.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_doubled_dollar_is_literal_and_a_lone_one_too() {
+        assert_eq!(parse("a $${b} $5").unwrap(), [Piece::Text("a ${b} $5".into())]);
+    }
+
+    #[test]
+    fn text_and_substitutions_alternate() {
+        let pieces = parse("web-${ index }${var.zone}").unwrap();
+        assert_eq!(pieces, [Piece::Text("web-".into()), Piece::Index, Piece::Var("zone".into())]);
+    }
+
+    #[test]
+    fn anything_else_between_the_braces_is_refused() {
+        for text in ["${HOME}", "${}", "${index + 1}", "${env:}", "${a.${index}}", "${open"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+}

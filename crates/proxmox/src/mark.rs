@@ -1,0 +1,41 @@
+//! The ownership mark: the last line of a guest's description.
+//!
+//! It reads `drover/1 stack=shop address=db`, with ` protect=true` while protected. Tags cannot
+//! hold it: a clone call takes none, and a token that is limited to a pool may not set them.
+
+use drover_core::Mark;
+
+/// The mark in `line`, if it is one.
+pub(crate) fn parse(line: &str) -> Option<Mark> {
+    let mut words = line.split_whitespace();
+    words.next()?.strip_prefix("drover/")?.parse::<u32>().ok()?;
+    let value = |key: &str| words.clone().find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
+    Mark::parse(value("stack")?, value("address")?, value("protect") == Some("true"))
+}
+
+/// A description taken apart into the user's text and the mark, wherever an edit has moved that.
+pub(crate) fn split(description: &str) -> (String, Option<Mark>) {
+    let text: Vec<&str> =
+        description.lines().filter(|line| parse(line).is_none()).map(str::trim_end).collect();
+    (text.join("\n").trim().to_owned(), description.lines().rev().find_map(parse))
+}
+
+pub(crate) fn join(text: &str, mark: &Mark) -> String {
+    let protect = if mark.protect() { " protect=true" } else { "" };
+    let line = format!("drover/{} stack={} address={}{protect}", Mark::VERSION, mark.stack(), mark.key());
+    if text.is_empty() { line } else { format!("{text}\n\n{line}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_survives_edits_around_it_and_later_versions() {
+        let mark = Mark::parse("shop", "web.2", true).unwrap();
+        assert_eq!(join("hi", &mark), "hi\n\ndrover/1 stack=shop address=web.2 protect=true");
+        let edited = "hi\r\ndrover/7 stack=shop new=x address=web.2 protect=true \r\nmore\n";
+        assert_eq!(split(edited), ("hi\nmore".to_owned(), Some(mark)));
+        assert_eq!(split("drover/1 is a tool"), ("drover/1 is a tool".to_owned(), None));
+    }
+}

@@ -1,0 +1,209 @@
+//! Simulated Proxmox VE and Hetzner Cloud APIs that keep state, have the real ones' quirks, and
+//! fail on request. They share no code with Drover's clients.
+//!
+//! Time is tokio's, so on a paused clock a ten-minute task costs nothing.
+
+mod control;
+mod hetzner;
+mod proxmox;
+mod server;
+mod wire;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+pub use crate::server::Server;
+use crate::{
+    control::{Effect, Faults},
+    wire::{Call, Reply},
+};
+
+/// How a simulator behaves.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// The token that it accepts. Proxmox also takes it, or its secret, as any user's password.
+    pub token: String,
+    /// The time from a request to the end of all the tasks that it starts.
+    pub task_time: Duration,
+    /// The time from a request to its reply.
+    pub latency: Duration,
+    /// How many unmanaged machines it starts with.
+    pub preload: u32,
+    /// Hetzner's requests per hour.
+    pub rate_limit: u32,
+}
+
+impl Options {
+    /// An empty simulator with tasks of two seconds and no latency.
+    pub fn new(token: impl Into<String>) -> Self {
+        Self {
+            token: token.into(),
+            task_time: Duration::from_secs(2),
+            latency: Duration::ZERO,
+            preload: 0,
+            rate_limit: 3600,
+        }
+    }
+}
+
+/// One API's state and routes.
+trait Api: Send {
+    /// Ends the tasks whose time has come.
+    fn advance(&mut self);
+    fn serve(&mut self, call: &Call, faults: &mut Faults) -> Reply;
+    /// An injected error, in this API's envelope.
+    fn error(&self, status: u16, code: Option<&str>, message: &str) -> Reply;
+    /// The commands that only this API has.
+    fn control(&mut self, command: Value) -> Result<(), String>;
+    fn state(&self) -> Value;
+}
+
+struct Inner {
+    api: Box<dyn Api>,
+    faults: Faults,
+    total: u64,
+    counts: BTreeMap<String, u64>,
+    log: VecDeque<String>,
+    user_agents: BTreeMap<String, u64>,
+}
+
+/// A simulated API. Clones share its state.
+#[derive(Clone)]
+pub struct Simulator {
+    inner: Arc<Mutex<Inner>>,
+    latency: Duration,
+    base: &'static str,
+}
+
+impl Simulator {
+    const LOG_LINES: usize = 50_000;
+
+    /// A Hetzner Cloud project, under `/v1`.
+    pub fn hetzner(options: &Options) -> Self {
+        Self::new(Box::new(hetzner::Project::new(options)), options, "/v1")
+    }
+
+    /// A Proxmox VE cluster of the nodes `pve1` to `pve3`, under `/api2/json`.
+    pub fn proxmox(options: &Options) -> Self {
+        Self::new(Box::new(proxmox::Cluster::new(options)), options, "/api2/json")
+    }
+
+    fn new(api: Box<dyn Api>, options: &Options, base: &'static str) -> Self {
+        let (faults, counts, log, user_agents) = Default::default();
+        let inner = Inner { api, faults, total: 0, counts, log, user_agents };
+        Self { inner: Arc::new(Mutex::new(inner)), latency: options.latency, base }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Inner> {
+        let mut inner = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
+        inner.api.advance();
+        inner
+    }
+
+    /// Carries out a command of the control route, such as `{"do": "fault", ...}`.
+    pub fn control(&self, command: Value) -> Result<(), String> {
+        let mut inner = self.lock();
+        match command["do"].as_str() {
+            Some("reset_requests") => {
+                inner.total = 0;
+                inner.counts.clear();
+                inner.log.clear();
+                Ok(())
+            }
+            Some("fault" | "fail_task" | "clear_faults") => inner.faults.control(command),
+            _ => inner.api.control(command),
+        }
+    }
+
+    /// The machines and other resources as they really are, at no cost to the quota.
+    pub fn state(&self) -> Value {
+        self.lock().api.state()
+    }
+
+    /// The latest requests, oldest first, each as `METHOD /path` without the base or the query.
+    pub fn requests(&self) -> Vec<String> {
+        self.lock().log.iter().cloned().collect()
+    }
+
+    /// The requests counted: in `total`, by route and by user agent.
+    pub fn stats(&self) -> Value {
+        let inner = self.lock();
+        json!({"total": inner.total, "routes": inner.counts, "user_agents": inner.user_agents})
+    }
+
+    /// Answers one request. `None` stands for a connection that breaks with no reply.
+    pub async fn handle(&self, request: http::Request<Bytes>) -> Option<http::Response<Bytes>> {
+        if let Some(route) = request.uri().path().strip_prefix("/_sim/") {
+            return Some(
+                self.control_route(request.method().as_str(), route, request.body()).into_response(),
+            );
+        }
+        let Some(call) = Call::new(&request, self.base) else {
+            return Some(
+                Reply::json(404, &json!({"error": format!("the API is under {}", self.base)}))
+                    .into_response(),
+            );
+        };
+        pause(self.latency / 2).await;
+        let (effect, reply) = self.dispatch(&call);
+        if effect == Some(Effect::Hang) {
+            pause(Duration::from_secs(3600)).await;
+        }
+        let reply = reply?;
+        pause(self.latency / 2 + reply.delay).await;
+        Some(reply.into_response())
+    }
+
+    fn dispatch(&self, call: &Call) -> (Option<Effect>, Option<Reply>) {
+        let inner = &mut *self.lock();
+        inner.total += 1;
+        *inner.counts.entry(call.route()).or_default() += 1;
+        *inner.user_agents.entry(call.header("user-agent").unwrap_or_default().to_owned()).or_default() += 1;
+        if inner.log.len() == Self::LOG_LINES {
+            inner.log.pop_front();
+        }
+        inner.log.push_back(format!("{} {}", call.method, call.path));
+
+        let Some(fault) = inner.faults.for_call(call) else {
+            return (None, Some(inner.api.serve(call, &mut inner.faults)));
+        };
+        if matches!(fault.effect, Effect::LoseReply | Effect::ErrorAfter) {
+            inner.api.serve(call, &mut inner.faults);
+        }
+        let erring = matches!(fault.effect, Effect::Error | Effect::ErrorAfter);
+        (
+            Some(fault.effect),
+            erring.then(|| inner.api.error(fault.status, fault.code.as_deref(), &fault.message)),
+        )
+    }
+
+    fn control_route(&self, method: &str, route: &str, body: &[u8]) -> Reply {
+        match (method, route) {
+            ("GET", "stats") => Reply::json(200, &self.stats()),
+            ("GET", "requests") => Reply::json(200, &json!(self.requests())),
+            ("GET", "state") => Reply::json(200, &self.state()),
+            ("POST", "control") => {
+                match serde_json::from_slice(body).map_err(|e| e.to_string()).and_then(|c| self.control(c)) {
+                    Ok(()) => Reply::json(200, &json!({})),
+                    Err(cause) => Reply::json(400, &json!({"error": cause})),
+                }
+            }
+            _ => {
+                Reply::json(404, &json!({"error": "use GET stats, GET requests, GET state or POST control"}))
+            }
+        }
+    }
+}
+
+async fn pause(duration: Duration) {
+    if !duration.is_zero() {
+        tokio::time::sleep(duration).await;
+    }
+}

@@ -1,0 +1,167 @@
+//! The journal and the records, in SQLite.
+//!
+//! A [`Store`] lives in a state folder: `drover.db`, `sealing.key` and `lock`. One thread owns the
+//! connection and commits what has queued up as one transaction, so a hundred operations that
+//! journal at once share one sync to disk.
+
+mod database;
+mod error;
+mod lock;
+mod seal;
+mod writer;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use drover_core::{Operation, OperationState, Secret};
+
+use crate::{database::Database, lock::Lock, seal::Sealer, writer::Writer};
+pub use crate::{
+    database::{OperationFilter, Snapshot, Write},
+    error::StoreError,
+};
+
+/// How to open a store on disk.
+#[derive(Debug, Clone)]
+pub struct StoreOptions {
+    folder: PathBuf,
+    sealing_key: Option<Secret>,
+}
+
+impl StoreOptions {
+    /// The store in the state folder `folder`.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), sealing_key: None }
+    }
+
+    /// Seals secrets with `key`, and not with a key file in the state folder.
+    #[must_use]
+    pub fn sealing_key(mut self, key: Secret) -> Self {
+        self.sealing_key = Some(key);
+        self
+    }
+
+    /// Opens the store for writing, making it if need be, and takes its lock. The operating system
+    /// holds the lock for the process, so it ends with the process however that ends.
+    pub fn open(&self) -> Result<Store, StoreError> {
+        lock::make_folder(&self.folder)?;
+        let lock = Lock::take(&self.folder)?;
+        let sealer = self.sealer();
+        let database = Database::open_for_writing(&self.folder.join(DATABASE), sealer.clone())?;
+        Ok(Store::new(Backend::Thread(Writer::start(database, Some(lock))?), sealer, None))
+    }
+
+    /// Opens the store for reading. It takes no lock, and a store that does not exist reads as empty.
+    pub fn open_read_only(&self) -> Result<Store, StoreError> {
+        let sealer = self.sealer();
+        let database = Database::open_for_reading(&self.folder.join(DATABASE), sealer.clone())?;
+        Ok(Store::new(Backend::Thread(Writer::start(database, None)?), sealer, Some(self.folder.clone())))
+    }
+
+    fn sealer(&self) -> Arc<Sealer> {
+        Arc::new(
+            self.sealing_key.as_ref().map_or_else(|| Sealer::from_folder(&self.folder), Sealer::from_secret),
+        )
+    }
+}
+
+const DATABASE: &str = "drover.db";
+
+/// A handle on the journal and the records. Clones share one store, which closes with the last.
+#[derive(Clone)]
+pub struct Store(Arc<Inner>);
+
+struct Inner {
+    backend: Backend,
+    sealer: Arc<Sealer>,
+    /// The state folder, if this store only reads it.
+    read_only: Option<PathBuf>,
+}
+
+enum Backend {
+    Thread(Writer),
+    /// No thread, so that virtual time does not run on while a commit is under way.
+    Inline(Mutex<Database>),
+}
+
+impl Store {
+    fn new(backend: Backend, sealer: Arc<Sealer>, read_only: Option<PathBuf>) -> Self {
+        Self(Arc::new(Inner { backend, sealer, read_only }))
+    }
+
+    /// Opens the store in `folder` for writing; see [`StoreOptions::open`].
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, StoreError> {
+        StoreOptions::new(folder.as_ref()).open()
+    }
+
+    /// A store that lasts as long as its handles, for tests and simulations.
+    pub fn in_memory() -> Result<Self, StoreError> {
+        let sealer = Arc::new(Sealer::ephemeral()?);
+        Ok(Self::new(Backend::Inline(Mutex::new(Database::in_memory(sealer.clone())?)), sealer, None))
+    }
+
+    /// Whether this handle may write.
+    pub fn is_writable(&self) -> bool {
+        self.0.read_only.is_none()
+    }
+
+    /// Makes `writes` durable, all or none. Dropping the future does not withdraw them.
+    #[doc(hidden)]
+    pub async fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        match &self.0.backend {
+            _ if !self.is_writable() => Err(StoreError::ReadOnly),
+            Backend::Thread(writer) => writer.commit(writes).await,
+            Backend::Inline(database) => {
+                database.lock().unwrap_or_else(PoisonError::into_inner).commit(&writes)
+            }
+        }
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&mut Database) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        match &self.0.backend {
+            Backend::Thread(writer) => writer.read(query).await,
+            Backend::Inline(database) => query(&mut database.lock().unwrap_or_else(PoisonError::into_inner)),
+        }
+    }
+
+    /// The records of all stacks, as of one moment.
+    #[doc(hidden)]
+    pub async fn snapshot(&self) -> Result<Snapshot, StoreError> {
+        self.read(Database::snapshot).await
+    }
+
+    /// How often the records of `stack` have changed.
+    #[doc(hidden)]
+    pub async fn serial(&self, stack: &drover_core::Stack) -> Result<u64, StoreError> {
+        let stack = stack.clone();
+        self.read(move |database| database.serial(&stack)).await
+    }
+
+    /// The operations that `filter` selects, newest first.
+    pub async fn operations(&self, filter: OperationFilter) -> Result<Vec<Operation>, StoreError> {
+        let mut operations = self.read(move |database| database.operations(&filter)).await?;
+        if self.0.read_only.as_deref().is_some_and(|folder| !Lock::is_held(folder)) {
+            let orphans =
+                operations.iter_mut().filter(|operation| operation.state == OperationState::Running);
+            orphans.for_each(|operation| operation.state = OperationState::Interrupted);
+        }
+        Ok(operations)
+    }
+
+    /// Encrypts `plain` so that only this store's key opens it.
+    #[doc(hidden)]
+    pub fn seal(&self, plain: &[u8]) -> Result<Vec<u8>, StoreError> {
+        self.0.sealer.seal(plain)
+    }
+
+    /// Reverses [`Store::seal`].
+    #[doc(hidden)]
+    pub fn unseal(&self, sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
+        self.0.sealer.unseal(sealed)
+    }
+}

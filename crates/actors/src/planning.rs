@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use drover_core::{ErrorClass, Lookup, Probe, ProviderError, Record, value::scalar_text};
+use drover_core::{ErrorClass, Lookup, Probe, ProviderError, Record};
 use drover_plan::{Manifest, Observed, Plan, PlanOptions};
 use drover_store::Snapshot;
 use futures_util::future::join_all;
@@ -64,11 +64,8 @@ impl Engine {
     pub(crate) async fn snapshot(&self) -> Result<Snapshot, Error> {
         let services = &self.0.services;
         let snapshot = services.store.snapshot().await?;
-        for record in &snapshot.records {
-            let secrets =
-                record.secret_fields.iter().filter_map(|field| scalar_text(record.baseline.spec.get(field)?));
-            secrets.for_each(|secret| services.bus.redactor.add(&secret));
-        }
+        let secrets: BTreeSet<&String> = snapshot.records.iter().flat_map(|record| &record.secrets).collect();
+        secrets.into_iter().for_each(|secret| services.bus.redactor.add(secret));
         Ok(snapshot)
     }
 

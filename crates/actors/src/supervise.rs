@@ -104,7 +104,11 @@ impl Supervisor {
                     supervisor.note(&name, true, restarts);
                 }
             };
-            supervisor.stop.run_until_cancelled(lives).await;
+            tokio::select! {
+                biased;
+                () = supervisor.stop.cancelled() => {}
+                () = lives => {}
+            }
             supervisor.note(&name, false, restarts);
         });
         address

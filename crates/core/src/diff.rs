@@ -13,15 +13,28 @@ use crate::{Field, Kind, OnChange, Path, Resource, Shape, Spec, schema::find, va
 pub struct Baseline {
     /// The fields that were declared.
     pub spec: Spec,
-    /// Whether this store saw the resource created. If not, nothing is known about a field that
-    /// is missing here and cannot be read back.
-    pub from_birth: bool,
+    /// How far it can be trusted about fields that cannot be read back.
+    pub origin: Origin,
+}
+
+/// How a resource came under this store's management.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Origin {
+    /// This store saw it created, so its baseline is exactly what it was made from.
+    Created,
+    /// It was found by its mark. What was declared then is believed, and nothing is known of the rest.
+    #[default]
+    Recovered,
+    /// Something else made it. What is declared about its birth is a guess, and forces nothing.
+    Adopted,
 }
 
 impl Baseline {
     /// The baseline of a resource that is created from `spec`.
     pub fn born(spec: Spec) -> Self {
-        Self { spec, from_birth: true }
+        Self { spec, origin: Origin::Created }
     }
 }
 
@@ -57,7 +70,7 @@ pub fn diff(
     ignored: &[String],
     resource: &Resource,
 ) -> Vec<FieldChange> {
-    let mut differ = Differ { kind, resource, from_birth: baseline.from_birth, changes: Vec::new() };
+    let mut differ = Differ { kind, resource, origin: baseline.origin, changes: Vec::new() };
     let sides =
         Sides { declared: Some(declared), recorded: Some(&baseline.spec), seen: Some(&resource.spec) };
     differ.object(&kind.schema().fields, &Path::default(), sides);
@@ -85,7 +98,7 @@ impl<T> Sides<T> {
 struct Differ<'a> {
     kind: &'a dyn Kind,
     resource: &'a Resource,
-    from_birth: bool,
+    origin: Origin,
     changes: Vec<FieldChange>,
 }
 
@@ -126,7 +139,11 @@ impl Differ<'_> {
             (_, OnChange::Replace) if seen.is_some() => self.compare(path, seen, wanted, true),
             (_, OnChange::Replace | OnChange::Birth) => {
                 let recorded = sides.recorded.or(default);
-                let remembered = sides.recorded.is_some() || self.from_birth;
+                let remembered = match self.origin {
+                    Origin::Created => true,
+                    Origin::Recovered => sides.recorded.is_some(),
+                    Origin::Adopted => sides.recorded.is_some() && sides.seen.is_some(),
+                };
                 if remembered && wanted != recorded {
                     self.compare(path, sides.seen.or(recorded), wanted, true);
                 }

@@ -22,7 +22,7 @@ pub mod value;
 
 pub use address::{Address, InvalidName, Stack};
 pub use async_trait::async_trait;
-pub use diff::{Baseline, FieldChange, diff};
+pub use diff::{Baseline, FieldChange, Origin, diff};
 pub use error::{ErrorClass, ProviderError};
 pub use kind::{Kind, Probe, Update, prepare};
 pub use mark::Mark;

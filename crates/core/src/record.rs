@@ -36,7 +36,7 @@ impl fmt::Display for Action {
 }
 
 /// The store's memory of one address. Its JSON form is part of the store's format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Record {
     /// The owning stack.
@@ -57,6 +57,8 @@ pub struct Record {
     pub baseline: Baseline,
     /// The fields of the baseline that hold secrets.
     pub secret_fields: BTreeSet<String>,
+    /// The secrets that went into those fields, to be masked wherever a provider echoes one.
+    pub secrets: BTreeSet<String>,
     /// The paths whose differences do not count.
     pub ignore_changes: Vec<String>,
     /// What it depended on, and so must be deleted before. A bare name covers a whole `count`.
@@ -65,6 +67,12 @@ pub struct Record {
     pub protect: bool,
     /// The operation on it that began and did not end.
     pub unfinished: Option<Unfinished>,
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record").field("address", &self.address).field("id", &self.id).finish_non_exhaustive()
+    }
 }
 
 /// An operation that began and did not end.
@@ -132,6 +140,7 @@ impl Record {
             name: String::new(),
             baseline: Baseline::default(),
             secret_fields: BTreeSet::new(),
+            secrets: BTreeSet::new(),
             ignore_changes: Vec::new(),
             depends_on: Vec::new(),
             protect: false,

@@ -1,6 +1,11 @@
 //! The tables, and the statements that read and write them.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use drover_core::{Address, JournalEntry, Operation, OperationState, Record, Spec, Stack, text::timestamp};
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Transaction, params};
@@ -59,6 +64,13 @@ pub struct OperationFilter {
     pub address: Option<String>,
     /// Only the newest so many.
     pub limit: Option<u32>,
+}
+
+/// The part of a record that is stored encrypted.
+#[derive(Serialize, Deserialize)]
+struct Sealed {
+    fields: Spec,
+    secrets: BTreeSet<String>,
 }
 
 pub(crate) struct Database {
@@ -212,8 +224,10 @@ impl Database {
             while let Some(row) = rows.next()? {
                 let mut record: Record = serde_json::from_str(&row.get::<_, String>(0)?)?;
                 if let Some(sealed) = row.get::<_, Option<Vec<u8>>>(1)? {
-                    let secrets: Spec = serde_json::from_slice(&self.sealer.unseal(&sealed).map_err(Fault)?)?;
-                    record.baseline.spec.extend(secrets);
+                    let Sealed { fields, secrets } =
+                        serde_json::from_slice(&self.sealer.unseal(&sealed).map_err(Fault)?)?;
+                    record.baseline.spec.extend(fields);
+                    record.secrets = secrets;
                 }
                 records.push(record);
             }
@@ -251,12 +265,13 @@ impl Database {
 
 fn put_record(transaction: &Transaction<'_>, sealer: &Sealer, record: &Record) -> Result<(), Fault> {
     let mut open = record.clone();
-    let secrets: Spec =
+    let fields =
         record.secret_fields.iter().filter_map(|field| open.baseline.spec.remove_entry(field)).collect();
-    let sealed = if secrets.is_empty() {
+    let hidden = Sealed { fields, secrets: std::mem::take(&mut open.secrets) };
+    let sealed = if hidden.fields.is_empty() && hidden.secrets.is_empty() {
         None
     } else {
-        Some(sealer.seal(&serde_json::to_vec(&secrets)?).map_err(Fault)?)
+        Some(sealer.seal(&serde_json::to_vec(&hidden)?).map_err(Fault)?)
     };
     transaction
         .prepare_cached(

@@ -198,7 +198,7 @@ impl Progress {
         }
         let state = (self.states.borrow_mut().entry(index).or_insert_with(|| {
             let (read_at, reads) = &mut *self.first_reads.borrow_mut();
-            let record = self.spared.borrow_mut().remove(&index).unwrap_or_else(|| record.clone());
+            let record = self.spared.borrow().get(&index).unwrap_or(record).clone();
             let first_read = reads.remove(&index).map(|lookup| (*read_at, lookup));
             Rc::new(Mutex::new(State::new(
                 format!("{}-{index}", self.id),
@@ -228,7 +228,9 @@ impl Progress {
             .iter()
             .map(|held| Setback { address: held.address.clone(), reason: held.reason.clone() });
         let (mut report, mut done) = (Report { skipped: held.collect(), ..Report::default() }, Vec::new());
-        for (job, outcome) in self.schedule.jobs.iter().zip(self.outcomes.borrow().iter()) {
+        for (index, (job, outcome)) in
+            self.schedule.jobs.iter().zip(self.outcomes.borrow().iter()).enumerate()
+        {
             let setback = |address: &Address, reason: String| Setback { address: address.clone(), reason };
             match (outcome, job, change(job)) {
                 (Some(Outcome::Failed(reason)), Job::Delete(job), _) => {
@@ -237,6 +239,9 @@ impl Progress {
                 (_, _, None) => {}
                 (Some(Outcome::Failed(reason)), _, Some((address, _))) => {
                     report.failed.push(setback(address, reason.clone()))
+                }
+                (Some(Outcome::Done), ..) if self.spared.borrow().contains_key(&index) => {
+                    done.push(Action::Update)
                 }
                 (Some(Outcome::Done), _, Some((_, action))) => done.push(action),
                 (Some(Outcome::Blocked(by)), _, Some((address, _))) => {

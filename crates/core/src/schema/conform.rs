@@ -142,10 +142,14 @@ pub(crate) fn conform_fields(fields: &[Field], map: &mut Spec, path: &Path, prob
         if let Some(default) = field.default.as_ref().filter(|_| field.assumed) {
             map.insert(field.name.clone(), default.clone());
         } else if field.required && !meant.contains(&field.name) {
-            let message = format!("`{}` is missing", path.join(&field.name));
-            problems.push(Problem::new(path.clone(), message, format!("add it. {}", field.description)));
+            problems.push(missing(field, path));
         }
     }
+}
+
+pub(super) fn missing(field: &Field, path: &Path) -> Problem {
+    let message = format!("`{}` is missing", path.join(&field.name));
+    Problem::new(path.clone(), message, format!("add it. {}", field.description))
 }
 
 fn describe(value: &Value) -> String {

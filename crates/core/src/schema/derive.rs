@@ -65,6 +65,7 @@ fn fields(schema: &Value) -> Vec<Field> {
             sensitive: property["x-sensitive"] == true,
             unique: property["x-unique"] == true,
             assumed: property["x-assumed"] == true,
+            needed: property["x-needed"] == true,
             kept: property["x-kept"] == true,
             shorthand: property["x-shorthand"] == true,
             slots: property["x-slots"].as_u64().map(|slots| slots as u32),

@@ -20,6 +20,7 @@ pub(crate) use conform::conform_fields;
 /// | `"x-change" = "replace"`, `"birth"` or `"nothing"` | See [`OnChange`] |
 /// | `"default" = value` | The provider's default: what an absent field means, and a removed one returns to |
 /// | `"x-assumed" = true` | The default counts as declared, and so is enforced |
+/// | `"x-needed" = true` | Optional for a resource that exists, but needed to create one |
 /// | `"x-kept" = true` | Removing the field from a manifest leaves its value as it is |
 /// | `"x-sensitive" = true` | Never shown, and sealed in the store |
 /// | `"x-unique" = true` | No two resources of the kind share a value |
@@ -66,6 +67,12 @@ impl Schema {
         find(&self.fields, name)
     }
 
+    /// What `spec` lacks for creating a resource, though an adopted one can do without.
+    pub fn lacks_for_create(&self, spec: &crate::Spec) -> Vec<Problem> {
+        let lacking = self.fields.iter().filter(|field| field.needed && !spec.contains_key(&field.name));
+        lacking.map(|field| conform::missing(field, &crate::Path::default())).collect()
+    }
+
     /// The output called `name`.
     pub fn output(&self, name: &str) -> Option<&Field> {
         find(&self.outputs, name)
@@ -109,6 +116,7 @@ pub struct Field {
     pub unique: bool,
     pub(crate) assumed: bool,
     pub(crate) kept: bool,
+    needed: bool,
     shorthand: bool,
     slots: Option<u32>,
     follows: Vec<String>,

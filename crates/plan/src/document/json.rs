@@ -1,6 +1,6 @@
 //! JSON into a [`Node`].
 
-use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged, parse_to_ast};
+use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged, errors::ParseErrorKind, parse_to_ast};
 use serde_json::Value;
 
 use super::{Content, Lines, MAX_DEPTH, Node, number, too_deep};
@@ -13,7 +13,11 @@ pub(super) fn parse(text: &str, lines: &Lines<'_>) -> Result<Node, Diagnostic> {
         ..Default::default()
     };
     let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
-        lines.at(error.range().start).error(format!("invalid JSON: {}", error.kind()), "correct the syntax")
+        let at = lines.at(error.range().start);
+        match error.kind() {
+            ParseErrorKind::NestingDepthExceeded => too_deep(&at),
+            cause => at.error(format!("invalid JSON: {cause}"), "correct the syntax"),
+        }
     })?;
     match parsed.value {
         Some(root) => convert(&root, root.start(), 0, lines),

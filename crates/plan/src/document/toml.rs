@@ -2,7 +2,7 @@
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Content, Lines, Node, number};
+use super::{Content, Lines, Node, number, too_deep};
 use crate::Diagnostic;
 
 pub(super) fn parse(text: &str, lines: &Lines<'_>) -> Result<Node, Diagnostic> {
@@ -13,6 +13,7 @@ pub(super) fn parse(text: &str, lines: &Lines<'_>) -> Result<Node, Diagnostic> {
             Some(key) if error.message().contains("duplicate key") => {
                 at.error(format!("duplicate name `{key}`"), "rename or remove one of the two")
             }
+            _ if error.message().contains("recurs") => too_deep(&at),
             _ => at
                 .error(format!("invalid TOML: {}", error.message()), "correct the syntax; text needs quotes"),
         }

@@ -24,8 +24,8 @@ const MAX_EXPANDED_BYTES: usize = 512 << 20;
 /// Roughly what a value costs in memory besides its text.
 const VALUE_BYTES: usize = 64;
 
-/// A variable's value, and whether a secret went into it.
-pub(super) type Variable = (Value, bool);
+/// A variable's value, and the secrets that went into it.
+pub(super) type Variable = (Value, BTreeSet<String>);
 
 /// What a reference may point at. `schema` is `None` for an entry that has errors of its own.
 pub(super) struct Target<'a> {
@@ -51,14 +51,15 @@ pub(super) struct Scope<'a> {
     in_spec: bool,
     pub(super) holes: Vec<(Path, Vec<Part>)>,
     pub(super) secret_fields: BTreeSet<String>,
+    pub(super) secrets: BTreeSet<String>,
     pub(super) depends_on: BTreeSet<Address>,
 }
 
 impl<'a> Scope<'a> {
     /// For everything but a spec. Its value must be known now, so it cannot refer to resources.
     pub(super) fn plain(folder: &'a FilePath, index: Option<u32>) -> Self {
-        let (holes, secret_fields, depends_on) = Default::default();
-        Self { folder, index, in_spec: false, holes, secret_fields, depends_on }
+        let (holes, secret_fields, secrets, depends_on) = Default::default();
+        Self { folder, index, in_spec: false, holes, secret_fields, secrets, depends_on }
     }
 
     pub(super) fn spec(folder: &'a FilePath, index: Option<u32>) -> Self {
@@ -186,10 +187,10 @@ impl<'a> Expander<'a> {
     }
 
     fn known(&mut self, piece: Piece, path: &Path, scope: &mut Scope<'_>) -> Result<Value, Complaint> {
-        let (value, secret) = match piece {
-            Piece::Text(text) => (text.into(), false),
+        let (value, secrets) = match piece {
+            Piece::Text(text) => (text.into(), BTreeSet::new()),
             Piece::Index => match scope.index {
-                Some(index) => (index.into(), false),
+                Some(index) => (index.into(), BTreeSet::new()),
                 None => {
                     return complain(
                         "`${index}` has no value here",
@@ -200,11 +201,11 @@ impl<'a> Expander<'a> {
             Piece::Env(name) => {
                 let value = template::variable(&name, self.environment)?;
                 self.secrets.insert(value.clone());
-                (value.into(), true)
+                (value.as_str().into(), [value].into())
             }
             Piece::File(name) => {
                 let read = self.files.entry(scope.folder.join(&name));
-                (read.or_insert_with(|| template::file(&name, scope.folder)).clone()?.into(), false)
+                (read.or_insert_with(|| template::file(&name, scope.folder)).clone()?.into(), BTreeSet::new())
             }
             Piece::Var(name) => match self.vars.get(&name) {
                 Some((Value::Null, _)) => {
@@ -226,9 +227,10 @@ impl<'a> Expander<'a> {
                     );
                 }
             },
-            Piece::Attribute { .. } => (unknown(), false),
+            Piece::Attribute { .. } => (unknown(), BTreeSet::new()),
         };
-        if secret {
+        if !secrets.is_empty() {
+            scope.secrets.extend(secrets);
             scope.secret_fields.insert(path.field().to_owned());
         }
         Ok(value)

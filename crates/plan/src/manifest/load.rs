@@ -94,7 +94,7 @@ impl<'a> Loader<'a> {
         if !sources.has_resources {
             // A truncated file must not read as "delete everything".
             let help = "to declare a stack with nothing in it, write `resources: {}`";
-            expander.errors.push(whole.at_line(1).error("`resources` is missing", help));
+            expander.errors.push(whole.at_line(1).error("`resources` is missing or blank", help));
         }
         let shape = Shape::of::<Entry>();
         let blocks: Vec<Block<'_>> = sources
@@ -151,7 +151,7 @@ impl<'a> Loader<'a> {
                 Some(text) => text.as_str().into(),
                 None => expander.value(&source.node, &Path::default(), &mut scope),
             };
-            vars.insert(name.clone(), (value, !scope.secret_fields.is_empty()));
+            vars.insert(name.clone(), (value, scope.secrets));
         }
         expander.vars = vars;
     }
@@ -303,6 +303,13 @@ impl Block<'_> {
                 return None;
             }
         };
+        if entry.adopt.is_none() {
+            let given = typed
+                .iter()
+                .filter(|(_, value)| !value.is_null())
+                .map(|(name, _)| (name.clone(), Value::Null));
+            report(kind.schema().lacks_for_create(&given.collect()), spec_node, &mut expander.errors);
+        }
         let template =
             (!scope.holes.is_empty()).then(|| Template { spec: typed.clone(), holes: scope.holes });
         let spec = prepare(kind, typed).unwrap_or_else(|mut problems| {
@@ -354,6 +361,7 @@ impl Block<'_> {
             spec,
             template,
             secret_fields,
+            secrets: scope.secrets,
             depends_on: scope.depends_on.into_iter().collect(),
             protect: entry.protect,
             ignore_changes: entry.ignore_changes,

@@ -9,7 +9,7 @@ mod sources;
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use drover_core::{
-    Address, Kind, OnChange, Path, Problem, Record, Resource, Spec, Stack, prepare,
+    Address, Kind, OnChange, Origin, Path, Problem, Record, Resource, Spec, Stack, prepare,
     value::{is_known, scalar_text, unknown},
 };
 use serde::{Deserialize, Serialize};
@@ -70,6 +70,7 @@ pub struct Declared {
     /// Present if there are references to fill in.
     template: Option<Template>,
     pub(crate) secret_fields: BTreeSet<String>,
+    secrets: BTreeSet<String>,
     pub(crate) depends_on: Vec<Address>,
     pub(crate) protect: bool,
     pub(crate) ignore_changes: Vec<String>,
@@ -149,7 +150,7 @@ impl Declared {
             // An ignored change to such a field was not made, and only the record knows that.
             let from_birth =
                 kind.schema().field(ignored).is_some_and(|field| field.on_change == OnChange::Birth);
-            if from_birth && record.id.is_some() && record.baseline.from_birth {
+            if from_birth && record.id.is_some() && record.baseline.origin == Origin::Created {
                 Path::from(ignored.as_str())
                     .set(&mut spec, record.baseline.spec.get(ignored).cloned().unwrap_or_default());
                 secret_fields.extend(record.secret_fields.get(ignored).cloned());
@@ -157,6 +158,7 @@ impl Declared {
         }
         record.baseline.spec = spec;
         record.secret_fields = secret_fields;
+        record.secrets.clone_from(&self.secrets);
         record.ignore_changes.clone_from(&self.ignore_changes);
         record.depends_on.clone_from(&self.depends_on);
         record.protect = self.protect;
@@ -171,6 +173,7 @@ impl Declared {
             }
         }
         record.secret_fields.extend(self.secret_fields.iter().cloned());
+        record.secrets.extend(self.secrets.iter().cloned());
         record.ignore_changes.clone_from(&self.ignore_changes);
         record.protect |= self.protect;
     }

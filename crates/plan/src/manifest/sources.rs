@@ -91,7 +91,7 @@ impl Sources {
                 }
                 "vars" => &mut self.vars,
                 "resources" => {
-                    self.has_resources = true;
+                    self.has_resources |= !node.is_null();
                     &mut self.resources
                 }
                 other => {
@@ -105,7 +105,7 @@ impl Sources {
             for (name, node) in entries(node, &format!("`{section}`"), errors) {
                 match named.entry(name) {
                     btree_map::Entry::Vacant(slot) => {
-                        drop(slot.insert(Sourced { node, folder: folder.clone() }))
+                        slot.insert(Sourced { node, folder: folder.clone() });
                     }
                     btree_map::Entry::Occupied(first) => errors.push(node.location().error(
                         format!(

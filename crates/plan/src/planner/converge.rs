@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use drover_core::{
-    Action, Address, FieldChange, Kind, Mark, Record, Resource, Secret, Spec, Unfinished, diff,
+    Action, Address, FieldChange, Kind, Mark, OnChange, Origin, Record, Resource, Secret, Spec, Unfinished,
+    diff,
     value::{is_unknown, unknown},
 };
 use serde_json::Value;
@@ -132,6 +133,23 @@ impl<'a> Planner<'a> {
         if changes.is_empty() {
             changes = diff(kind, &subject.spec, &record.baseline, &declared.ignore_changes, resource);
         }
+        for (name, _) in subject.spec.iter().filter(|(name, value)| {
+            let unreadable =
+                kind.schema().field(name).is_some_and(|field| field.on_change == OnChange::Birth)
+                    && !resource.spec.contains_key(*name);
+            let edited = claim == Claim::Recorded && record.baseline.spec.get(*name) != Some(value);
+            unreadable
+                && edited
+                && !declared.ignore_changes.contains(name)
+                && record.baseline.origin != Origin::Created
+        }) {
+            if !changes.iter().any(|change| change.path.field() == name) {
+                self.notice(
+                    address,
+                    format!("`{name}` applies only at creation, so declaring it changes nothing here"),
+                );
+            }
+        }
         for warning in &resource.warnings {
             self.notice(address, warning.clone());
         }
@@ -258,6 +276,12 @@ impl<'a> Planner<'a> {
         grant: Option<Grant>,
     ) {
         let Subject { declared, kind, located, .. } = *subject;
+        for problem in
+            kind.schema().lacks_for_create(&subject.spec).into_iter().filter(|_| record.id.is_none())
+        {
+            let message = format!("`{}` has to be created, but {}", declared.address, problem.message);
+            self.refuse(&declared.address, message, problem.help);
+        }
         let used = self.referenced.get(&declared.address);
         let is_output = |name: &&&str| kind.schema().output(name).is_some();
         let needed_outputs =

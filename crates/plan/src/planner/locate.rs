@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use drover_core::{Action, Address, ErrorClass, Lookup, Mark, Record, Resource, Stack, Standing, Unfinished};
+use drover_core::{
+    Action, Address, ErrorClass, Lookup, Mark, Origin, Record, Resource, Stack, Standing, Unfinished,
+};
 
 use super::{Listing, Observed};
 use crate::{Declared, Manifest, PlanOptions};
@@ -248,8 +250,12 @@ impl<'a> World<'a> {
         let mut ours = None;
         match located.found {
             Found::Resource(resource, claim) => {
-                if claim != Claim::Recorded {
+                let same = located.record.id.as_ref() == Some(&resource.id)
+                    && located.record.fingerprint == resource.fingerprint;
+                if claim != Claim::Recorded && !same {
                     located.record.baseline = Default::default();
+                    located.record.baseline.origin =
+                        if claim == Claim::Granted { Origin::Adopted } else { Origin::Recovered };
                     located.record.unfinished = None;
                 }
                 located.record.bind(resource);
@@ -288,6 +294,10 @@ impl<'a> World<'a> {
                 Standing::Ours(resource) => return Found::Resource(resource, Claim::Recorded),
                 Standing::NotOurs(resource) if adopt == Some(id) => return self.grant(resource, record),
                 Standing::NotOurs(resource) => return Found::Disowned(resource),
+                // Held, so that the caller waits for it to settle and plans again.
+                Standing::Unknown(error) if error.class == ErrorClass::Busy => {
+                    return Found::Held(format!("{kind} {id} cannot be judged yet: {error}"));
+                }
                 Standing::Unknown(error) => {
                     return Found::Unreachable(format!("{kind} {id} is unreachable: {error}"));
                 }

@@ -99,14 +99,9 @@ impl Kind for Lxc {
             return Ok(());
         };
         let content = Request::get(format!("/nodes/{}/storage/{}/content", segment(node), segment(storage)));
-        if !self
-            .cluster
-            .api
-            .rows(content.query("content", "vztmpl"))
-            .await?
-            .iter()
-            .any(|row| row["volid"] == template)
-        {
+        let templates = self.cluster.api.rows(content.query("content", "vztmpl")).await?;
+        // Lists are filtered by privilege without a word, so an empty one proves nothing.
+        if !templates.is_empty() && !templates.iter().any(|row| row["volid"] == template) {
             return Err(ProviderError::rejected(format!("node {node} has no template `{template}`")));
         }
         Ok(())

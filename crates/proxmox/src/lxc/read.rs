@@ -156,23 +156,24 @@ impl Lxc {
                 return Err(unknown(ErrorClass::Unavailable, cause));
             }
         }
-        let Value::Object(config) = config else {
+        let Value::Object(mut config) = config else {
             return Err(unknown(ErrorClass::Unavailable, "its config is not a map"));
         };
         let running = match state {
             Some(state) => state["status"] == "running",
             None => get("status/current").await?["status"] == "running",
         };
+        let marked = config
+            .get("description")
+            .and_then(Value::as_str)
+            .is_some_and(|text| mark::split(text).1.is_some());
+        let pending = if marked { get("pending").await? } else { Value::Null };
+        // Early versions of 8 lack this route, or serve it only for their own node.
+        let interfaces = if running { get("interfaces").await.unwrap_or_default() } else { Value::Null };
+        let outgrown = correct_pending_sizes(&mut config, &pending);
         let mut resource = self.describe(guest, config, running);
-        let (mut interfaces, mut pending) = (Value::Null, Value::Null);
-        if running {
-            // Early versions of 8 lack this route, or serve it only for their own node.
-            interfaces = get("interfaces").await.unwrap_or_default();
-            if resource.mark.is_some() {
-                pending = get("pending").await?;
-            }
-        }
-        add_outputs(&mut resource, &interfaces, &pending);
+        resource.private["outgrown"] = outgrown.into();
+        add_outputs(&mut resource, &interfaces, if running { &pending } else { &Value::Null });
         Ok(resource)
     }
 
@@ -219,6 +220,22 @@ impl Lxc {
         resource.private = json!({"config": config, "highly_available": guest.highly_available});
         resource
     }
+}
+
+/// A resize does not reach a volume's pending value, which then shows a size that is no longer
+/// true. Puts the true sizes into `config`, and returns the fields that need writing again.
+fn correct_pending_sizes(config: &mut Spec, pending: &Value) -> Vec<String> {
+    let outgrown = pending.as_array().into_iter().flatten().filter_map(|row| {
+        let field = row["key"].as_str().filter(|field| rules::is_volume(field))?;
+        let [current, mut waiting] =
+            [row["value"].as_str()?, row["pending"].as_str()?].map(|text| property::parse(text, "volume"));
+        let size = current.get("size").filter(|_| current.get("volume") == waiting.get("volume"))?;
+        (waiting.insert("size".to_owned(), size.clone()).as_ref() != Some(size)).then(|| {
+            config.insert(field.to_owned(), property::print(waiting, "volume").into());
+            field.to_owned()
+        })
+    });
+    outgrown.collect()
 }
 
 /// One value of the config, in its field's shape.

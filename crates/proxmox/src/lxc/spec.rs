@@ -16,8 +16,8 @@ pub(super) struct LxcSpec {
     #[schemars(range(min = 100, max = 999_999_999), extend("x-change" = "replace", "x-kept" = true, "x-unique" = true))]
     vmid: Option<u32>,
     /// The template to unpack, such as `local:vztmpl/debian-13-standard_13.1-2_amd64.tar.zst`.
-    #[schemars(length(max = 255), extend("x-change" = "birth"))]
-    ostemplate: String,
+    #[schemars(length(max = 255), extend("x-change" = "birth", "x-needed" = true, "x-kept" = true))]
+    ostemplate: Option<String>,
     /// Its host name.
     hostname: Option<String>,
     /// Its notes. Drover keeps the ownership mark on a line after them.

@@ -101,7 +101,7 @@ impl Lxc {
                 resource.spec.get(disk).and_then(|volume| volume["storage"].as_str()),
             )
         });
-        // Growth goes first: a volume's other changes may stay pending, with the size that it had then.
+        // Growth goes first, so that a volume's other changes, which may stay pending, carry its new size.
         let growth = growth.filter(|_| !update.mark_differs());
         if let Some(step) = growth.or_else(|| self.configure(update, &base)) {
             return Next::Send(step);
@@ -144,6 +144,8 @@ impl Lxc {
             || update.changes.iter().filter(|change| !is_growth(change) && change.path.field() != "running");
         let mut fields: BTreeSet<&str> = changes().map(|change| change.path.field()).collect();
         fields.extend(update.mark_differs().then_some("description"));
+        fields
+            .extend(resource.private["outgrown"].as_array().into_iter().flatten().filter_map(Value::as_str));
         let (mut form, mut unset, mut allocated) = (Form::new(), Vec::new(), Vec::new());
         for field in fields {
             let text = match (field, wanted.get(field), rules::default_key(field).zip(config[field].as_str()))

@@ -1,0 +1,98 @@
+//! Finding out whether an operation's resource is there, and ours.
+
+use drover_core::{ErrorClass, Lookup, Page, Probe, ProviderError, Record, Resource, Standing};
+
+use super::{FRESH, Operation, Stop};
+use crate::{executor::premise::DISOWNED, inventory::Seen};
+
+/// The resources in `found` that may be the result of `record`'s create.
+pub(in crate::executor) fn candidates<'a>(
+    record: &'a Record,
+    found: &'a Page,
+) -> impl Iterator<Item = &'a Resource> {
+    let twins = record.unfinished.as_ref().map_or(&[][..], |unfinished| &unfinished.twins);
+    let mark = record.mark();
+    let marked =
+        move |resource: &&Resource| resource.mark.as_ref().is_some_and(|other| other.same_owner(&mark));
+    found.resources.iter().filter(marked).filter(|resource| !twins.contains(&resource.id))
+}
+
+impl Operation<'_> {
+    /// Our resource as it is now, or `None` if it is certain that there is none. `taken` says that
+    /// the last create was refused because its name or ID is in use.
+    pub(in crate::executor) async fn look(&mut self, taken: bool) -> Result<Option<Resource>, Stop> {
+        loop {
+            let error = match self.try_look().await? {
+                Ok(found) => {
+                    self.patience.reset("read");
+                    if let Some(resource) = &found {
+                        self.state.record.bind(resource);
+                        self.state.doubt = false;
+                    }
+                    if !self.state.doubt {
+                        self.set_open_step(None);
+                    }
+                    return Ok(found);
+                }
+                Err(error) => error,
+            };
+            match error.class {
+                ErrorClass::Busy => self.wait(error.message).await?,
+                // We sent nothing that could have made it, so whatever holds the ID is a stranger.
+                _ if taken && !self.state.doubt => {
+                    self.set_open_step(None);
+                    return Ok(None);
+                }
+                _ => self.bear("read", &error).await?,
+            }
+        }
+    }
+
+    /// One look, with no patience: `None` if it does not tell.
+    pub(in crate::executor) async fn glance(&mut self) -> Option<Option<Resource>> {
+        self.try_look().await.ok()?.ok()
+    }
+
+    async fn try_look(&mut self) -> Result<Result<Option<Resource>, ProviderError>, Stop> {
+        let first_read = self.state.first_read.take().filter(|(at, _)| at.elapsed() < FRESH);
+        let record = &self.state.record;
+        let Some(id) = record.likely_id() else {
+            if record.open_step().is_none() {
+                return Ok(Ok(None));
+            }
+            let found = match self.unless_cancelled(self.provider.find(self.kind, &record.mark())).await? {
+                Ok(found) => found,
+                Err(error) => return Ok(Err(error)),
+            };
+            let ours: Vec<&Resource> = candidates(record, &found).collect();
+            return match (ours.as_slice(), found.unreadable.first()) {
+                ([only], _) => Ok(Ok(Some((*only).clone()))),
+                ([], Some(unreadable)) => Ok(Err(unreadable.error.clone())),
+                ([], None) => Ok(Ok(None)),
+                _ => {
+                    Err(Stop::Failed("several resources carry its mark; plan again to see which".to_owned()))
+                }
+            };
+        };
+        let lookup = match first_read {
+            Some((_, lookup)) => lookup,
+            None => {
+                self.unless_cancelled(self.provider.read(self.kind, Probe::new(id, Some(record.mark()))))
+                    .await?
+            }
+        };
+        let found = match self.title.standing(record, &lookup) {
+            Standing::Ours(resource) => Some(resource.clone()),
+            Standing::NotOurs(_) if record.id.is_some() => return Err(Stop::Failed(DISOWNED.to_owned())),
+            Standing::Gone | Standing::NotOurs(_) => None,
+            Standing::Unknown(error) => return Ok(Err(error.clone())),
+        };
+        self.report_seen(id.to_owned(), lookup);
+        Ok(Ok(found))
+    }
+
+    pub(in crate::executor) fn report_seen(&self, id: String, lookup: Lookup) {
+        let (provider, kind) = (self.state.record.provider.clone(), self.state.record.kind.clone());
+        self.run.services.inventory.do_send(Seen { provider, kind, id, lookup });
+    }
+}

@@ -1,0 +1,143 @@
+//! Lost replies, crashes and lost stores, at every point of an apply.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// The declared machines are there and running, and are the first and only ones that were made.
+#[track_caller]
+fn assert_exactly_hybrid(world: &World, context: impl std::fmt::Debug) {
+    let up = |machine: &Value| machine["status"] == "running" || machine["running"] == true;
+    for simulator in [&world.cloud, &world.office] {
+        let machines = simulator.machines();
+        assert!(machines.len() == 2 && machines.iter().all(up), "{context:?}: {machines:#?}");
+        assert_eq!(simulator.count("DELETE *"), 0, "{context:?}");
+    }
+    assert_eq!(world.cloud.state()["ssh_keys"].as_array().unwrap().len(), 1, "{context:?}");
+}
+
+#[test]
+fn an_apply_succeeds_though_the_reply_to_every_write_is_lost() {
+    for effect in ["lose_reply", "error_after"] {
+        simulate(async |world| {
+            for (simulator, method) in [&world.cloud, &world.office]
+                .into_iter()
+                .flat_map(|one| ["POST", "PUT", "DELETE"].map(|m| (one, m)))
+            {
+                simulator.order(
+                    json!({"do": "fault", "request": format!("{method} *"), "effect": effect, "status": 504}),
+                );
+            }
+            world.apply(&hybrid()).await;
+            assert_exactly_hybrid(world, effect);
+            assert_eq!((world.cloud.count("POST /servers"), world.office.count("POST */lxc")), (2, 2));
+            world.apply(&hybrid().replace("cx23", "cx33").replace("8G", "9G")).await;
+            world.destroy(&hybrid()).await;
+            assert_eq!(world.fleet().await, []);
+        });
+    }
+}
+
+#[test]
+fn any_one_request_may_fail_in_any_way() {
+    for effect in ["lose_reply", "lose_request", "error", "error_after", "hang"] {
+        for skip in 0..40 {
+            simulate(async |world| {
+                for simulator in [&world.cloud, &world.office] {
+                    simulator.order(json!({"do": "fault", "request": "*", "effect": effect, "status": 502, "skip": skip, "times": 1}));
+                }
+                world.apply(&hybrid()).await;
+                assert_exactly_hybrid(world, (effect, skip));
+            });
+        }
+    }
+}
+
+/// Starts to apply `manifest`, and kills the actors after `moment`. Returns whether it had ended by then.
+async fn cut(world: &mut World, manifest: &str, moment: u64, lose_store: bool) -> bool {
+    let run = world.engine.apply(&world.plan(manifest).await).unwrap();
+    let ended = tokio::time::timeout(Duration::from_millis(moment), run.finish()).await.is_ok();
+    if lose_store {
+        world.lose_store()
+    } else {
+        world.restart()
+    }
+    ended
+}
+
+/// Runs `scenario` with a cut at ever later moments, until it says that the cut came too late.
+fn at_every_moment(step: usize, scenario: impl AsyncFn(&mut World, u64, bool) -> bool) {
+    for lose_store in [false, true] {
+        let ended = (0..60_000).step_by(step).position(|moment| {
+            let mut ended = false;
+            simulate(async |world| ended = scenario(world, moment, lose_store).await);
+            ended
+        });
+        assert!(ended.is_some_and(|cuts| cuts > 20), "{ended:?}");
+    }
+}
+
+#[test]
+fn after_a_crash_at_any_moment_of_a_create_one_more_apply_finishes_it() {
+    at_every_moment(37, async |world, moment, lose_store| {
+        let ended = cut(world, &hybrid(), moment, lose_store).await;
+        world.apply(&hybrid()).await;
+        assert_exactly_hybrid(world, (moment, lose_store));
+        ended
+    });
+}
+
+#[test]
+fn after_a_crash_at_any_moment_of_a_change_one_more_apply_finishes_it() {
+    let before =
+        stack(&[server("a", "", ""), server("b", "", ""), container("c", "", ""), container("d", "", "")]);
+    let after = stack(&[
+        server("a", "server_type: cx33", ""),
+        server("b", "image: debian-13", ""),
+        container("moved", "rootfs: \"local-lvm:9\", cores: 2", "moved_from: c"),
+        container("d", "unprivileged: false", ""),
+    ]);
+    at_every_moment(97, async |world, moment, lose_store| {
+        world.apply(&before).await;
+        let (a, c) = (world.item("a").await.id, world.item("c").await.id);
+        let ended = cut(world, &after, moment, lose_store).await;
+        world.apply(&after).await;
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        let fleet = world.fleet().await;
+        assert!(
+            fleet.len() == 4 && fleet.iter().all(|item| item.managed),
+            "{moment} {lose_store}: {fleet:#?}"
+        );
+        assert_eq!((world.item("a").await.id, world.item("moved").await.id), (a, c));
+        // A task that a lost store knew of may end after the apply. It then shows as drift.
+        assert!(lose_store || fleet.iter().all(|item| !item.drifted), "{moment}: {fleet:#?}");
+        ended
+    });
+}
+
+#[test]
+fn what_an_interrupted_apply_made_is_deleted_when_it_is_no_longer_declared() {
+    for moment in (0..2500).step_by(31) {
+        simulate(async |world| {
+            cut(world, &hybrid(), moment, false).await;
+            world.apply(&stack(&[])).await;
+            tokio::time::sleep(Duration::from_secs(60)).await;
+            assert_eq!(world.fleet().await, [], "{moment}");
+        });
+    }
+}
+
+#[test]
+fn with_the_store_lost_an_apply_finds_everything_and_writes_nothing() {
+    simulate(async |world| {
+        world.apply(&hybrid()).await;
+        world.lose_store();
+        world.forget_requests();
+        assert_eq!(world.apply(&hybrid()).await.done.adopt, 5);
+        assert_eq!(world.writes(), [""; 0]);
+        world.lose_store();
+        assert_eq!(world.destroy(&hybrid()).await.done.delete, 5);
+    });
+}

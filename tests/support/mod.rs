@@ -1,0 +1,101 @@
+//! Harnesses, and pieces of manifests.
+
+mod sandbox;
+mod world;
+
+pub use sandbox::{Output, Sandbox};
+pub use world::{World, simulate, simulate_with};
+
+pub const TOKEN: &str = "ci@pve!test=sim-token-5ecret";
+pub const TEMPLATE: &str = "local:vztmpl/debian-13-standard_13.1-2_amd64.tar.zst";
+pub const KEY_A: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGFhYWFhYWFhYWFhYWFhYWFhYWFhYWFhYWFhYWFhYWFh a@test";
+pub const KEY_B: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGJiYmJiYmJiYmJiYmJiYmJiYmJiYmJiYmJiYmJiYmJi b@test";
+
+/// A manifest of stack `shop`.
+pub fn stack(entries: &[String]) -> String {
+    format!(
+        "stack: shop\nresources:\n{}",
+        if entries.is_empty() { "  {}\n".to_owned() } else { entries.concat() }
+    )
+}
+
+/// One entry. `spec` overrides `defaults`, and `meta` holds keys such as `count`. All are YAML flow pairs.
+fn entry(name: &str, kind: &str, defaults: &str, spec: &str, meta: &str) -> String {
+    format!("  {name}: {{ kind: {kind}, spec: {{ <<: {{ {defaults} }}, {spec} }}, {meta} }}\n")
+}
+
+fn own_name(name: &str, meta: &str) -> String {
+    if meta.contains("count") { format!("\"{name}-${{index}}\"") } else { name.to_owned() }
+}
+
+pub fn server(name: &str, spec: &str, meta: &str) -> String {
+    let defaults =
+        format!("name: {}, server_type: cx23, image: ubuntu-24.04, location: fsn1", own_name(name, meta));
+    entry(name, "hetzner.server", &defaults, spec, meta)
+}
+
+pub fn key(name: &str, spec: &str, meta: &str) -> String {
+    entry(name, "hetzner.ssh_key", &format!("name: {name}, public_key: \"{KEY_A}\""), spec, meta)
+}
+
+pub fn container(name: &str, spec: &str, meta: &str) -> String {
+    let defaults = format!(
+        "node: pve1, hostname: {}, ostemplate: \"{TEMPLATE}\", rootfs: {{ storage: local-lvm, size: 8G }}, \
+         net0: {{ name: eth0, bridge: vmbr0, ip: dhcp }}",
+        own_name(name, meta)
+    );
+    entry(name, "proxmox.lxc", &defaults, spec, meta)
+}
+
+/// A key, two servers that use it, and two containers.
+pub fn hybrid() -> String {
+    stack(&[
+        key("key", "", ""),
+        server("web", "ssh_keys: [\"${key.id}\"]", "count: 2"),
+        container("db", "", "count: 2"),
+    ])
+}
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, wanted: &str) {
+    let text = text.to_string();
+    assert!(text.contains(wanted), "`{wanted}` is not in:\n{text}");
+}
+
+/// The machines in a simulator's state.
+pub trait Machines {
+    fn machines(&self) -> Vec<serde_json::Value>;
+    /// How many requests were `METHOD /path`, in which one `*` stands for any text.
+    fn count(&self, pattern: &str) -> usize;
+    fn writes(&self) -> Vec<String>;
+    fn order(&self, command: serde_json::Value);
+}
+
+impl Machines for drover_sim::Simulator {
+    fn machines(&self) -> Vec<serde_json::Value> {
+        let state = self.state();
+        state["servers"].as_array().or(state["guests"].as_array()).unwrap().clone()
+    }
+
+    fn count(&self, pattern: &str) -> usize {
+        let matches = |line: &&String| {
+            pattern
+                .split_once('*')
+                .map_or(*line == pattern, |(a, b)| line.starts_with(a) && line.ends_with(b))
+        };
+        self.requests().iter().filter(matches).count()
+    }
+
+    fn writes(&self) -> Vec<String> {
+        self.requests()
+            .into_iter()
+            .filter(|line| !line.starts_with("GET") && !line.ends_with("/ticket"))
+            .collect()
+    }
+
+    fn order(&self, command: serde_json::Value) {
+        self.control(command).unwrap();
+    }
+}

@@ -1,0 +1,178 @@
+//! The actors, the real clients and the simulators in one thread, on virtual time.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use drover_actors::{Engine, Error, Event, FleetFilter, Item, Plan, PlanOptions, Report, Store};
+use drover_hetzner::{Hetzner, HetznerConfig};
+use drover_http::{Transport, TransportError};
+use drover_proxmox::{Proxmox, ProxmoxConfig};
+use drover_sim::{Options, Simulator};
+use serde_json::{Value, json};
+
+use super::{Machines, TOKEN};
+
+struct InProcess(Simulator);
+
+#[async_trait::async_trait]
+impl Transport for InProcess {
+    async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, TransportError> {
+        // As on a network, the request arrives even if its sender stops waiting.
+        let simulator = self.0.clone();
+        let reply = tokio::spawn(async move { simulator.handle(request).await }).await.unwrap();
+        reply.ok_or_else(|| TransportError::Broken("connection reset".to_owned()))
+    }
+}
+
+pub struct World {
+    pub cloud: Simulator,
+    pub office: Simulator,
+    pub cloud_config: HetznerConfig,
+    pub office_config: ProxmoxConfig,
+    pub store: Store,
+    pub engine: Engine,
+    /// The events of the latest run.
+    pub events: Vec<Event>,
+}
+
+pub fn simulate(test: impl AsyncFnOnce(&mut World)) {
+    simulate_with(|_| {}, test);
+}
+
+pub fn simulate_with(tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mut World)) {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let mut options = Options::new(TOKEN);
+        options.latency = std::time::Duration::from_millis(50);
+        tune(&mut options);
+        let store = Store::in_memory().unwrap();
+        let mut world = World {
+            cloud: Simulator::hetzner(&options),
+            office: Simulator::proxmox(&options),
+            cloud_config: HetznerConfig::new(TOKEN).endpoint("http://127.0.0.1/v1"),
+            office_config: ProxmoxConfig::new("http://127.0.0.1").token(TOKEN),
+            engine: Engine::builder(store.clone()).start_local(),
+            store,
+            events: Vec::new(),
+        };
+        world.restart();
+        test(&mut world).await;
+    });
+}
+
+impl World {
+    pub fn hetzner(&self) -> Hetzner {
+        Hetzner::with_transport(&self.cloud_config, Arc::new(InProcess(self.cloud.clone()))).unwrap()
+    }
+
+    pub fn proxmox(&self) -> Proxmox {
+        Proxmox::with_transport(&self.office_config, Arc::new(InProcess(self.office.clone()))).unwrap()
+    }
+
+    /// Drops the actors where they stand, as a killed process would, and starts new ones on the same store.
+    pub fn restart(&mut self) {
+        let builder = Engine::builder(self.store.clone());
+        self.engine =
+            builder.provider("cloud", self.hetzner()).provider("office", self.proxmox()).start_local();
+    }
+
+    pub fn lose_store(&mut self) {
+        self.store = Store::in_memory().unwrap();
+        self.restart();
+    }
+
+    pub async fn try_plan(&self, yaml: &str, options: &PlanOptions) -> Result<Plan, Error> {
+        self.engine.plan(&self.engine.loader().load_yaml(yaml)?, options).await
+    }
+
+    pub async fn plan(&self, yaml: &str) -> Plan {
+        self.try_plan(yaml, &PlanOptions::default()).await.unwrap_or_else(|error| panic!("{error}\n{yaml}"))
+    }
+
+    /// The plan's changes, each as `action address`.
+    pub async fn actions(&self, yaml: &str) -> Vec<String> {
+        self.plan(yaml)
+            .await
+            .changes
+            .iter()
+            .map(|change| format!("{} {}", change.action, change.address))
+            .collect()
+    }
+
+    /// Why `yaml` cannot be planned.
+    pub async fn refusal(&self, yaml: &str) -> String {
+        self.try_plan(yaml, &PlanOptions::default()).await.unwrap_err().to_string()
+    }
+
+    pub async fn run(&mut self, plan: &Plan) -> Result<Report, Error> {
+        let mut run = self.engine.apply(plan)?;
+        self.events.clear();
+        while let Some(event) = run.next_event().await {
+            self.events.push(event);
+        }
+        run.finish().await
+    }
+
+    pub async fn try_apply(&mut self, yaml: &str) -> Report {
+        let plan = self.plan(yaml).await;
+        self.run(&plan).await.unwrap()
+    }
+
+    /// Applies `yaml`, which must succeed and leave nothing for the next plan.
+    pub async fn apply(&mut self, yaml: &str) -> Report {
+        let report = self.try_apply(yaml).await;
+        assert!(report.is_success(), "{report:#?}\n{yaml}");
+        let next = self.plan(yaml).await;
+        assert!(next.is_empty(), "{next:#?}\n{yaml}");
+        report
+    }
+
+    pub async fn destroy(&mut self, yaml: &str) -> Report {
+        let plan = self.try_plan(yaml, &PlanOptions::destroy()).await.unwrap();
+        let report = self.run(&plan).await.unwrap();
+        assert!(report.is_success(), "{report:#?}");
+        report
+    }
+
+    pub async fn fleet(&self) -> Vec<Item> {
+        self.engine.fleet(&FleetFilter::default()).await.unwrap().items
+    }
+
+    pub async fn item(&self, address: &str) -> Item {
+        self.fleet()
+            .await
+            .into_iter()
+            .find(|item| item.managed && item.address.as_deref() == Some(address))
+            .unwrap()
+    }
+
+    pub fn forget_requests(&self) {
+        [&self.cloud, &self.office]
+            .iter()
+            .for_each(|simulator| simulator.order(json!({"do": "reset_requests"})));
+    }
+
+    pub fn writes(&self) -> Vec<String> {
+        [self.cloud.writes(), self.office.writes()].concat()
+    }
+
+    /// A request by some other tool, such as `PUT /v1/servers/1`. It waits for the tasks that it starts.
+    pub async fn outside(&self, request: &str, body: Value) -> Value {
+        let (method, path) = request.split_once(' ').unwrap();
+        let (simulator, scheme) =
+            if path.starts_with("/v1") { (&self.cloud, "Bearer ") } else { (&self.office, "PVEAPIToken=") };
+        let mut request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("authorization", format!("{scheme}{TOKEN}"));
+        if !body.is_null() {
+            request = request.header("content-type", "application/json");
+        }
+        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
+        let reply = simulator.handle(request.body(body).unwrap()).await.unwrap();
+        assert!(reply.status().is_success(), "{reply:?}");
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        serde_json::from_slice(reply.body()).unwrap_or_default()
+    }
+}

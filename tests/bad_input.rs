@@ -53,6 +53,7 @@ fn broken_syntax_names_its_line_in_every_format() {
         ("a.yaml", "stack: a\nresources:\n  web: { name: web-${index} }\n", "a.yaml:3: invalid YAML"),
         ("a.toml", "stack = \"a\"\nstack = \"b\"\n", "a.toml:2: duplicate name `stack`"),
         ("a.json", "{\n\"stack\": \"a\"\n\"resources\": {}}", "a.json:2: invalid JSON"),
+        ("b.toml", "stack\u{a0}= \"a\"\n", "line 1 has a non-breaking space"),
         ("a.txt", "", "a.txt: the format is not known"),
     ] {
         sandbox.write(name, text);

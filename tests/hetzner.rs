@@ -228,3 +228,12 @@ fn a_quota_or_a_read_only_token_fails_with_the_reason_and_leaves_no_record() {
         });
     }
 }
+
+#[test]
+fn a_refused_label_selector_falls_back_to_the_whole_list() {
+    simulate(async |world| {
+        let plan = world.plan(&web("")).await;
+        world.cloud.order(json!({"do": "fault", "request": "GET /servers", "effect": "error", "status": 422, "code": "invalid_input", "times": 1}));
+        assert!(world.run(&plan).await.unwrap().is_success());
+    });
+}

@@ -108,18 +108,26 @@ impl Collection {
 
     pub(crate) async fn find(&self, marks: &[Mark]) -> Result<Page, ProviderError> {
         let selectors = selectors(marks);
-        let unfiltered_is_cheaper = self.pages.load(Ordering::Relaxed) < selectors.len();
-        let walks: Vec<Option<&str>> =
-            if unfiltered_is_cheaper { vec![None] } else { selectors.iter().map(|s| Some(&**s)).collect() };
-        let pages = try_join_all(walks.into_iter().map(async |selector| {
-            let mut all = self.page(selector, None, Priority::Poll).await?;
-            while let Some(cursor) = all.next.take() {
-                all.append(self.page(selector, Some(&cursor), Priority::Poll).await?);
+        if self.pages.load(Ordering::Relaxed) < selectors.len() {
+            return self.walk(None).await;
+        }
+        match try_join_all(selectors.iter().map(|selector| self.walk(Some(selector)))).await {
+            Ok(pages) => {
+                let mut all = Page::default();
+                pages.into_iter().for_each(|page| all.append(page));
+                Ok(all)
             }
-            Ok::<_, ProviderError>(all)
-        }));
-        let mut all = Page::default();
-        pages.await?.into_iter().for_each(|page| all.append(page));
+            // The selectors only save requests, so one that is refused must not stop the work.
+            Err(error) if error.class == ErrorClass::Rejected => self.walk(None).await,
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn walk(&self, selector: Option<&str>) -> Result<Page, ProviderError> {
+        let mut all = self.page(selector, None, Priority::Poll).await?;
+        while let Some(cursor) = all.next.take() {
+            all.append(self.page(selector, Some(&cursor), Priority::Poll).await?);
+        }
         Ok(all)
     }
 

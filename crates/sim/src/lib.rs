@@ -115,6 +115,7 @@ impl Simulator {
                 inner.total = 0;
                 inner.counts.clear();
                 inner.log.clear();
+                inner.user_agents.clear();
                 Ok(())
             }
             Some("fault" | "fail_task" | "clear_faults") => inner.faults.control(command),

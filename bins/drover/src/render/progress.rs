@@ -66,7 +66,8 @@ impl Progress {
         }
         let Some(address) = &event.address else { return };
         let mut doing = |detail: &str| {
-            self.running.entry(address.clone()).or_default().1 = printable(detail).into_owned()
+            self.running.entry(address.clone()).or_default().1 =
+                if detail.is_empty() { String::new() } else { format!("({})", printable(detail)) }
         };
         // What a terminal shows live, a pipe gets as a line.
         let (line, lasting) = match &event.kind {
@@ -75,7 +76,7 @@ impl Progress {
                 (verbs(*action).0.to_owned(), false)
             }
             EventKind::Step { step, .. } => {
-                doing(step);
+                doing(if ["create", "update", "delete"].contains(&step.as_str()) { "" } else { step });
                 (format!("sent {}", printable(step)), false)
             }
             EventKind::Waiting { reason, .. } => {

@@ -62,12 +62,14 @@ impl Node {
         errors: &mut Vec<Diagnostic>,
     ) -> Option<Self> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let old_mac = (!text.contains('\n')).then(|| text.replace('\r', "\n"));
+        let text = old_mac.as_deref().unwrap_or(text);
         let parsed = match format {
             Format::Yaml => yaml::parse(text, source),
             Format::Toml => toml::parse(text, &Lines::new(text, source)),
             Format::Json => json::parse(text, &Lines::new(text, source)),
         };
-        let mut root = parsed.map_err(|error| errors.push(error)).ok()?;
+        let mut root = parsed.map_err(|error| errors.push(blame_lookalikes(error, text))).ok()?;
         root.check(0, errors);
         Some(root)
     }
@@ -141,6 +143,18 @@ impl Node {
             }
         }
     }
+}
+
+/// Text pasted from a web page or a word processor breaks in ways that nobody can see.
+fn blame_lookalikes(mut error: Diagnostic, text: &str) -> Diagnostic {
+    let line = error.location.line as usize;
+    let mut nearby = text.lines().enumerate().skip(line.saturating_sub(2)).take(2);
+    let pasted =
+        |c: char| matches!(c, '\u{a0}' | '\u{200b}' | '\u{2018}' | '\u{2019}' | '\u{201c}' | '\u{201d}');
+    if let Some((index, _)) = nearby.find(|(_, line)| line.contains(pasted)) {
+        error.help = format!("line {} has a non-breaking space or a curly quote; type it again", index + 1);
+    }
+    error
 }
 
 fn too_deep(at: &Location) -> Diagnostic {

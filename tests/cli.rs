@@ -45,7 +45,9 @@ fn the_json_forms_have_their_promised_fields_and_nothing_else_is_on_stdout() {
     let promised =
         ["provider", "kind", "id", "name", "status", "managed", "drifted"].map(|key| item[key].clone());
     assert_eq!(json!(promised), json!(["cloud", "hetzner.ssh_key", "1001", "key", "available", true, false]));
-    assert_eq!(sandbox.ok("show shop/key --json").json(), item);
+    let mut shown = sandbox.ok("show shop/key --json").json();
+    shown["observed_at"] = item["observed_at"].clone();
+    assert_eq!(shown, item);
     assert_eq!(sandbox.ok("ops --json --address web[1]").json()[0]["state"], "succeeded");
     sandbox.ok("plan -f shop.yaml --detailed-exitcode");
 }

@@ -78,13 +78,7 @@ fn ctrl_c_leaves_the_rest_resumable_and_only_writers_wait_for_the_lock() {
     sandbox.ok("plan -f shop.yaml");
     assert_eq!(sandbox.ok("ops --json").json()[0]["state"], "running");
 
-    assert!(
-        std::process::Command::new("sh")
-            .args(["-c", &format!("kill -INT {}", child.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
+    signal(&child, "INT");
     assert_has(Output::of(child).exits(130).stderr, "again to resume");
     assert_eq!(
         (sandbox.writes().len(), &sandbox.ok("ops --json").json()[0]["state"]),

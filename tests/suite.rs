@@ -1,19 +1,26 @@
 //! Tests that span crates.
 //!
 //! Most drive the actors and the real clients against in-process simulators, on virtual time.
-//! `cli`, `bad_input`, `kill` and `interop` run the real binary over sockets.
+//! `api`, `bad_input`, `cli`, `doctor`, `interop`, `kill` and `supervisor` run the real binary over sockets.
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
 mod actors;
+mod adoption;
+mod api;
 mod bad_input;
 mod cli;
 mod conformance;
+mod doctor;
+mod drift;
 mod hetzner;
 mod interop;
+mod inventory;
 mod kill;
 mod manifests;
 mod ownership;
 mod property;
 mod proxmox;
 mod recovery;
+mod resume;
+mod supervisor;
 mod support;

@@ -1,10 +1,12 @@
 //! Harnesses, and pieces of manifests.
 
 mod sandbox;
+mod supervisor;
 mod world;
 
 pub use sandbox::{Output, Sandbox};
-pub use world::{World, simulate, simulate_with};
+pub use supervisor::{API_TOKEN, Supervisor, eventually, signal};
+pub use world::{World, pass, simulate, simulate_with};
 
 pub const TOKEN: &str = "ci@pve!test=sim-token-5ecret";
 pub const TEMPLATE: &str = "local:vztmpl/debian-13-standard_13.1-2_amd64.tar.zst";

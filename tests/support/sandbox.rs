@@ -52,10 +52,15 @@ impl Sandbox {
     }
 
     pub fn with_task_time(task_time: Duration) -> Self {
+        Self::with(|options| options.task_time = task_time)
+    }
+
+    pub fn with(tune: impl FnOnce(&mut Options)) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let mut options = Options::new(TOKEN);
-        options.task_time = task_time;
+        options.task_time = Duration::ZERO;
+        tune(&mut options);
         let (cloud, office) = (Simulator::hetzner(&options), Simulator::proxmox(&options));
         let listen = |simulator: &Simulator, tls| {
             runtime.block_on(simulator.listen((Ipv4Addr::LOCALHOST, 0).into(), tls)).unwrap()
@@ -97,8 +102,20 @@ impl Sandbox {
         std::fs::write(self.path(name), content).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap()).into_owned()
+    }
+
+    pub fn append(&self, name: &str, text: &str) {
+        self.write(name, self.read(name) + text + "\n");
+    }
+
     /// `drover` with these words, in an empty environment. Leading `NAME=value` words set variables.
     pub fn spawn(&self, line: &str) -> Child {
+        self.command(line).spawn().unwrap()
+    }
+
+    pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_drover"));
         command
             .current_dir(self.folder.path())
@@ -112,7 +129,8 @@ impl Sandbox {
         {
             command.env(name, value);
         }
-        command.args(words).spawn().unwrap()
+        command.args(words);
+        command
     }
 
     pub fn run(&self, line: &str) -> Output {

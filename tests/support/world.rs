@@ -33,6 +33,7 @@ pub struct World {
     pub engine: Engine,
     /// The events of the latest run.
     pub events: Vec<Event>,
+    watching: bool,
 }
 
 pub fn simulate(test: impl AsyncFnOnce(&mut World)) {
@@ -55,6 +56,7 @@ pub fn simulate_with(tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mu
             engine: Engine::builder(store.clone()).start_local(),
             store,
             events: Vec::new(),
+            watching: false,
         };
         world.restart();
         test(&mut world).await;
@@ -73,8 +75,27 @@ impl World {
     /// Drops the actors where they stand, as a killed process would, and starts new ones on the same store.
     pub fn restart(&mut self) {
         let builder = Engine::builder(self.store.clone());
+        let builder = if self.watching { builder.watch() } else { builder };
         self.engine =
             builder.provider("cloud", self.hetzner()).provider("office", self.proxmox()).start_local();
+    }
+
+    /// Restarts as a supervisor, now and from now on.
+    pub fn supervise(&mut self) {
+        self.watching = true;
+        self.restart();
+    }
+
+    /// The events of the next so many seconds, as JSON.
+    pub async fn listen(&self, seconds: u64) -> Vec<Value> {
+        let (mut events, mut heard) = (self.engine.events(), Vec::new());
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(seconds), async {
+            while let Some(event) = events.next().await {
+                heard.push(json!(event));
+            }
+        })
+        .await;
+        heard
     }
 
     pub fn lose_store(&mut self) {
@@ -175,4 +196,8 @@ impl World {
         tokio::time::sleep(std::time::Duration::from_secs(5)).await;
         serde_json::from_slice(reply.body()).unwrap_or_default()
     }
+}
+
+pub async fn pass(seconds: u64) {
+    tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
 }

@@ -1,8 +1,9 @@
 //! The commands and their flags.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
-use clap::{ArgAction, Args, Parser, Subcommand};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use drover_core::{Stack, text::parse_duration};
 
 /// A small control plane for machines on Proxmox VE and Hetzner Cloud.
 ///
@@ -22,6 +23,13 @@ pub(crate) struct Global {
     /// The config file [default: ./drover.toml, or else variables such as HCLOUD_TOKEN]
     #[arg(long, short, global = true, env = "DROVER_CONFIG", value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
+    /// A supervisor's address; its token comes from DROVER_TOKEN [default: the socket in the state
+    /// folder, or else none]
+    #[arg(long, global = true, env = "DROVER_ADDR", value_name = "URL")]
+    pub(crate) addr: Option<String>,
+    /// The authority of that supervisor's certificate, in PEM
+    #[arg(long, global = true, env = "DROVER_CA_FILE", value_name = "FILE")]
+    pub(crate) ca_file: Option<PathBuf>,
     /// Put only JSON on standard output
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -31,22 +39,52 @@ pub(crate) struct Global {
     /// Log every request and reply with its body, secrets masked
     #[arg(long, global = true)]
     pub(crate) trace_http: bool,
+    /// The form of the log
+    #[arg(long, global = true, env = "DROVER_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub(crate) log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Be the supervisor: keep the inventory, watch for drift, and serve the API and the page
+    ///
+    /// SIGHUP reads the config and its tokens again. SIGTERM drains.
+    Run {
+        /// How long applies get to finish after SIGTERM; the rest is resumed at the next start
+        #[arg(long, env = "DROVER_DRAIN_TIMEOUT", default_value = "20s", value_name = "DURATION", value_parser = parse_duration)]
+        drain_timeout: Duration,
+    },
     /// Show what an apply would change
     Plan(PlanArgs),
     /// Make the machines match a manifest, or carry out a saved plan
     Apply(ApplyArgs),
     /// Delete everything in a manifest's stack
     Destroy(DestroyArgs),
+    /// Stop a supervisor's apply, so that it starts no further step
+    Cancel {
+        /// The stack, or the apply's ID
+        apply: String,
+    },
     /// List the resources at every provider, managed or not
     Ls(LsArgs),
     /// Show one resource
     Show(ShowArgs),
     /// List past operations, or show one's journal
     Ops(OpsArgs),
+    /// Follow operations, drift and the providers' health, until Ctrl-C
+    Events,
+    /// Print a manifest that adopts the unmanaged resources that match
+    Export(ExportArgs),
+    /// Stop managing resources, and leave them as they are
+    Release(ReleaseArgs),
+    /// Check the config, and each provider's reach, TLS, permissions and quota
+    Doctor,
     /// Print a JSON Schema, for editors
     Schema {
         /// `manifest`, `config`, or a kind such as `hetzner.server`
@@ -60,7 +98,7 @@ pub(crate) enum Command {
     },
     /// Run the whole job against built-in simulators, with no set-up
     Demo {
-        /// Leave the simulated fleet up to try commands on, until Ctrl-C
+        /// Leave the simulated fleet up, with a supervisor and its page, until Ctrl-C
         #[arg(long)]
         keep: bool,
     },
@@ -79,6 +117,9 @@ pub(crate) struct Inputs {
     /// Confirm that what cannot be seen at this provider is really gone
     #[arg(long, value_name = "PROVIDER")]
     pub(crate) confirm_gone: Vec<String>,
+    /// Read the providers afresh, and not a supervisor's inventory; `apply` and `destroy` always do
+    #[arg(long)]
+    pub(crate) refresh: bool,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -151,6 +192,9 @@ pub(crate) struct Scope {
     /// Only this provider, by its name in the config
     #[arg(long, short)]
     pub(crate) provider: Option<String>,
+    /// Read the providers afresh, and not a supervisor's inventory
+    #[arg(long)]
+    pub(crate) refresh: bool,
 }
 
 #[derive(Args, Default)]
@@ -166,6 +210,33 @@ pub(crate) struct LsArgs {
     /// Only those that are gone, or differ from what was applied
     #[arg(long)]
     pub(crate) drifted: bool,
+    /// Also those that discovery filters hide
+    #[arg(long, short)]
+    pub(crate) all: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ExportArgs {
+    /// Only the resource with this name or ID
+    pub(crate) resource: Option<String>,
+    /// The manifest's stack [default: a name that no other has]
+    #[arg(long)]
+    pub(crate) stack: Option<Stack>,
+    #[command(flatten)]
+    pub(crate) filters: LsArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct ReleaseArgs {
+    /// Each an address such as `web[0]` or `shop/web`, a name, or an ID
+    #[arg(required_unless_present = "stack")]
+    pub(crate) resources: Vec<String>,
+    /// The stack in which to look; with no resources given, all of it
+    #[arg(long)]
+    pub(crate) stack: Option<Stack>,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub(crate) yes: bool,
 }
 
 #[derive(Args)]

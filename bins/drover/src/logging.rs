@@ -2,31 +2,50 @@
 
 use std::io::{self, Write};
 
-use drover_core::{Redactor, text::printable};
+use drover_core::{
+    Redactor,
+    text::{printable, printable_json},
+};
 use tracing_subscriber::EnvFilter;
 
-use crate::cli::Global;
+use crate::cli::{Cli, Command, LogFormat};
 
 /// `DROVER_LOG` takes a `tracing` filter, to which the flags add.
-pub(crate) fn install(global: &Global, redactor: Redactor) {
-    let mut filter = std::env::var("DROVER_LOG").unwrap_or_else(|_| "warn".to_owned());
+pub(crate) fn install(Cli { command, global }: &Cli, redactor: Redactor) {
+    let supervising = matches!(command, Command::Run { .. });
+    let usual = match command {
+        Command::Run { .. } => "warn,drover=info",
+        // It prints the same things as events.
+        Command::Events => "error",
+        _ => "warn",
+    };
+    let mut filter = std::env::var("DROVER_LOG").unwrap_or_else(|_| usual.to_owned());
     filter += ["", ",drover=info", ",drover=debug"][usize::from(global.verbose.min(2))];
     if global.trace_http {
         filter += ",drover_http=trace";
     }
-    tracing_subscriber::fmt()
+    let json = global.log_format == LogFormat::Json || (supervising && global.json);
+    let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::builder().parse_lossy(filter))
         .with_ansi(false)
-        .with_writer(move || Line(Vec::new(), redactor.clone()))
-        .init();
+        .with_writer(move || Line { text: Vec::new(), redactor: redactor.clone(), json });
+    if json {
+        log.json().flatten_event(true).with_span_list(false).init()
+    } else {
+        log.with_target(false).init()
+    }
 }
 
 /// One event, held until it is whole so that no secret is split between two writes.
-struct Line(Vec<u8>, Redactor);
+struct Line {
+    text: Vec<u8>,
+    redactor: Redactor,
+    json: bool,
+}
 
 impl Write for Line {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+        self.text.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -36,7 +55,8 @@ impl Write for Line {
 
 impl Drop for Line {
     fn drop(&mut self) {
-        let text = String::from_utf8_lossy(&self.0);
-        crate::render::note(printable(&self.1.scrub(text.trim_end())));
+        let text = String::from_utf8_lossy(&self.text);
+        let text = self.redactor.scrub(text.trim_end());
+        crate::render::note(if self.json { printable_json(&text) } else { printable(&text) });
     }
 }

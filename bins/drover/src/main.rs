@@ -6,6 +6,7 @@ mod config;
 mod logging;
 mod providers;
 mod render;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -29,11 +30,12 @@ fn main() -> ExitCode {
         }
     };
     let redactor = Redactor::default();
-    logging::install(&cli.global, redactor.clone());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime
-        .map_err(anyhow::Error::from)
-        .and_then(|runtime| runtime.block_on(commands::run(cli, &redactor)));
+    logging::install(&cli, redactor.clone());
+    // Each thread that computes gets an arena of its own from the allocator, and keeps it.
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        runtime.block_on(commands::run(cli, &config::variables::of_process(), &redactor))
+    });
     outcome.unwrap_or_else(|error| {
         render::error(&error, &redactor);
         ExitCode::FAILURE

@@ -30,7 +30,7 @@ struct RecordSpec {
 #[derive(Clone, Serialize, Deserialize)]
 struct Stored {
     spec: RecordSpec,
-    mark: Mark,
+    mark: Option<Mark>,
 }
 
 type Zone = Arc<Mutex<BTreeMap<String, Stored>>>;
@@ -51,7 +51,7 @@ struct Records {
 fn resource(stored: &Stored) -> Resource {
     let mut resource = Resource::new(&stored.spec.name, &stored.spec.name, "active");
     resource.spec = untyped(&stored.spec);
-    resource.mark = Some(stored.mark.clone());
+    resource.mark = stored.mark.clone();
     resource
 }
 

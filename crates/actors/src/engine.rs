@@ -1,21 +1,23 @@
 //! Starts the actors, and is the handle on them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use actix::{Addr, System};
-use drover_core::{Operation, Provider, Redactor};
+use drover_core::{Operation, Provider, ProviderError, Redactor};
 use drover_plan::{Catalog, Loader, Plan};
 use drover_store::{OperationFilter, Store};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    ActorHealth, Error, Events, Run,
+    Account, ActorHealth, Cause, Error, EventKind, Events, Run,
+    accounts::Accounts,
+    drift::{Drifts, Watcher},
     event::Bus,
-    executor::{self, Executor},
-    inventory::Inventory,
+    executor::{self, Executor, Runs},
+    inventory::{Cache, Inventory},
     poller::Poller,
-    provider::ProviderHandle,
+    resume::Resumer,
     supervise::Supervisor,
 };
 
@@ -24,31 +26,63 @@ use crate::{
 pub(crate) struct Services {
     pub(crate) store: Store,
     pub(crate) bus: Bus,
-    pub(crate) providers: Arc<BTreeMap<String, Arc<ProviderHandle>>>,
+    pub(crate) cache: Cache,
+    pub(crate) runs: Runs,
     pub(crate) inventory: Addr<Inventory>,
     pub(crate) poller: Addr<Poller>,
+    /// See [`Builder::watch`].
+    pub(crate) watching: bool,
+    /// Cancelled once no further apply may start.
+    pub(crate) draining: CancellationToken,
+    accounts: watch::Sender<Arc<Accounts>>,
+}
+
+impl Services {
+    pub(crate) fn accounts(&self) -> Arc<Accounts> {
+        self.accounts.borrow().clone()
+    }
+
+    pub(crate) fn blame(&self, provider: &str, error: &ProviderError) -> Error {
+        Error::Provider {
+            name: provider.to_owned(),
+            error: ProviderError::new(error.class, self.bus.scrub(error)),
+        }
+    }
+
+    fn configure(&self, settings: BTreeMap<String, Account>, advice: &Catalog, supervisor: &Supervisor) {
+        let accounts = Arc::new(self.accounts().succeed(settings, advice.clone(), supervisor));
+        self.cache.arrange(&accounts);
+        self.accounts.send_replace(accounts);
+    }
 }
 
 /// Collects what an [`Engine`] needs.
 pub struct Builder {
     store: Store,
-    catalog: Catalog,
-    providers: BTreeMap<String, Arc<dyn Provider>>,
+    advice: Catalog,
+    accounts: BTreeMap<String, Account>,
     redactor: Redactor,
+    watching: bool,
 }
 
 impl Builder {
     /// Adds a provider under the name by which manifests and records know it.
     #[must_use]
     pub fn provider(self, name: &str, provider: impl Provider) -> Self {
-        self.shared_provider(name, Arc::new(provider))
+        self.account(name, Account::new(Arc::new(provider)))
     }
 
-    /// Adds a provider whose type is only known at run time.
+    /// Adds a provider with settings for its inventory, or one whose type is only known at run time.
     #[must_use]
-    pub fn shared_provider(mut self, name: &str, provider: Arc<dyn Provider>) -> Self {
-        self.catalog.add(name, &*provider);
-        self.providers.insert(name.to_owned(), provider);
+    pub fn account(mut self, name: &str, account: Account) -> Self {
+        self.accounts.insert(name.to_owned(), account);
+        self
+    }
+
+    /// Says how to set up `kind`, for a manifest that uses it while no provider offers it.
+    #[must_use]
+    pub fn advise(mut self, kind: &str, advice: &str) -> Self {
+        self.advice.advise(kind, advice);
         self
     }
 
@@ -56,6 +90,15 @@ impl Builder {
     #[must_use]
     pub fn redactor(mut self, redactor: Redactor) -> Self {
         self.redactor = redactor;
+        self
+    }
+
+    /// Makes the engine a supervisor. It keeps the inventory current, answers from it, and reports
+    /// drift. If it can write its store, it also finishes the applies that a supervisor accepted
+    /// before it, and reverts the drift of the stacks that ask for that.
+    #[must_use]
+    pub fn watch(mut self) -> Self {
+        self.watching = true;
         self
     }
 
@@ -87,26 +130,37 @@ impl Builder {
     }
 
     fn assemble(self, stop: CancellationToken, ended: CancellationToken) -> Engine {
-        let Self { store, catalog, providers, redactor } = self;
-        let bus = Bus::new(redactor);
+        let Self { store, advice, accounts: settings, redactor, watching } = self;
+        let (bus, cache, accounts) = (Bus::new(redactor), Cache::default(), watch::Sender::default());
         let supervisor = Supervisor::new(bus.clone(), stop.clone());
-        let handle = |(name, provider): (String, Arc<dyn Provider>)| {
-            let kinds =
-                catalog.kinds_of(&name).filter_map(|kind| catalog.kind(&name, kind)).cloned().collect();
-            let handle = ProviderHandle::start(&name, provider, kinds, &supervisor);
-            (name, Arc::new(handle))
-        };
-        let providers = Arc::new(providers.into_iter().map(handle).collect::<BTreeMap<_, _>>());
-        let inventory = supervisor.start("inventory", Inventory::new(providers.clone()));
-        let poller = supervisor.start("poller", Poller::default());
-        let services = Services { store, bus, providers, inventory, poller };
+        let inventory =
+            Inventory::new(accounts.subscribe(), cache.clone(), bus.clone(), watching.then(|| store.clone()));
+        let (inventory, poller) =
+            (supervisor.start("inventory", inventory), supervisor.start("poller", Poller::default()));
+        let (runs, draining, drifts) = Default::default();
+        let services = Services { store, bus, cache, runs, inventory, poller, watching, draining, accounts };
+        services.configure(settings, &advice, &supervisor);
         let executor = supervisor.start("executor", Executor::new(services.clone()));
+        let watcher = watching
+            .then(|| supervisor.start("drift", Watcher::new(services.clone(), executor.clone(), &drifts)));
+        let resumer = (watching && services.store.is_writable())
+            .then(|| supervisor.start("resumer", Resumer::new(services.clone(), executor.clone())));
+
+        let (errands, mut queue) = mpsc::unbounded_channel::<Errand>();
+        tokio::task::spawn_local(async move {
+            while let Some(errand) = queue.recv().await {
+                tokio::task::spawn_local(async move { errand() });
+            }
+        });
         let _stop_with_last_handle = stop.clone().drop_guard();
         Engine(Arc::new(Inner {
             services,
-            catalog,
+            drifts,
+            advice,
             executor,
+            _unasked: (watcher, resumer),
             supervisor,
+            errands,
             stop,
             ended,
             _stop_with_last_handle,
@@ -114,15 +168,22 @@ impl Builder {
     }
 }
 
+/// Work that has to be done on the actors' thread.
+type Errand = Box<dyn FnOnce() + Send>;
+
 /// The handle on a running set of actors. Clones share them, and they stop with the last clone.
 #[derive(Clone)]
 pub struct Engine(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
     pub(crate) services: Services,
-    pub(crate) catalog: Catalog,
+    pub(crate) drifts: Drifts,
+    advice: Catalog,
     executor: Addr<Executor>,
+    /// An actor ends with its last address.
+    _unasked: (Option<Addr<Watcher>>, Option<Addr<Resumer>>),
     supervisor: Supervisor,
+    errands: mpsc::UnboundedSender<Errand>,
     stop: CancellationToken,
     ended: CancellationToken,
     _stop_with_last_handle: DropGuard,
@@ -133,15 +194,16 @@ impl Engine {
     pub fn builder(store: Store) -> Builder {
         Builder {
             store,
-            catalog: Catalog::default(),
-            providers: BTreeMap::new(),
+            advice: Catalog::default(),
+            accounts: BTreeMap::new(),
             redactor: Redactor::default(),
+            watching: false,
         }
     }
 
     /// A loader for manifests that use this engine's providers.
-    pub fn loader(&self) -> Loader<'_> {
-        Loader::new(&self.0.catalog)
+    pub fn loader(&self) -> Loader {
+        Loader::new(&self.0.services.accounts().catalog)
     }
 
     /// Starts to carry out `plan`. The run goes on if its handle is dropped.
@@ -149,10 +211,21 @@ impl Engine {
     /// Before its first write it reads all that it is about to change, and ends with
     /// [`Error::Stale`] if the plan no longer holds.
     pub fn apply(&self, plan: &Plan) -> Result<Run, Error> {
-        if !self.0.services.store.is_writable() {
+        let (services, schedule) = (&self.0.services, executor::schedule(plan)?);
+        if !services.store.is_writable() {
             return Err(drover_store::StoreError::ReadOnly.into());
         }
-        executor::start(&self.0.executor, plan)
+        if self.0.stop.is_cancelled() {
+            return Err(executor::stopped());
+        }
+        let log = services.runs.open(None, &plan.stack, Cause::Request);
+        executor::start(&self.0.executor, plan, schedule, &log);
+        Ok(Run::new(log))
+    }
+
+    /// The applies that are under way, and up to 50 that have ended since the start, newest first.
+    pub fn runs(&self) -> Vec<Run> {
+        self.0.services.runs.all().into_iter().map(Run::new).collect()
     }
 
     /// Everything that happens from now on.
@@ -170,22 +243,64 @@ impl Engine {
         self.0.supervisor.health()
     }
 
-    /// Cancels what is running, waits until that is journaled, and stops the actors.
+    /// Whether the actors' thread gets round to new work `within` this time.
+    pub async fn responds(&self, within: Duration) -> bool {
+        matches!(tokio::time::timeout(within, self.on_actors_thread(|| ())).await, Ok(Ok(())))
+    }
+
+    /// Replaces the providers. One that is the same `Arc` as before keeps its actor and its inventory.
+    /// Applies that are under way finish with the providers that they began with.
+    pub async fn reconfigure(&self, accounts: BTreeMap<String, Account>) -> Result<(), Error> {
+        let (engine, providers) = (self.clone(), accounts.keys().cloned().collect());
+        self.on_actors_thread(move || {
+            engine.0.services.configure(accounts, &engine.0.advice, &engine.0.supervisor)
+        })
+        .await?;
+        self.0.services.bus.announce(EventKind::Reconfigured { providers });
+        Ok(())
+    }
+
+    async fn on_actors_thread(&self, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+        let (reply, done) = oneshot::channel();
+        drop(self.0.errands.send(Box::new(move || {
+            work();
+            reply.send(()).unwrap_or_default();
+        })));
+        done.await.map_err(|_| Error::Stopped("it has stopped, or a provider panicked at start".to_owned()))
+    }
+
+    /// Refuses further applies, and waits for those under way to end.
+    pub async fn drain(&self) {
+        self.0.services.draining.cancel();
+        executor::drain(&self.0.executor, false).await;
+    }
+
+    /// Interrupts what is running, waits until that is journaled, and stops the actors. A supervisor
+    /// goes on with those applies when it next starts.
     pub async fn shutdown(self) {
-        executor::drain(&self.0.executor).await;
+        self.0.services.draining.cancel();
+        executor::drain(&self.0.executor, true).await;
         self.0.stop.cancel();
         self.0.ended.cancelled().await;
+        self.0.services.runs.all().iter().for_each(|log| log.conclude(Err(executor::stopped())));
     }
 
     /// Makes the actor with this name in [`Engine::health`] panic. Returns whether there is one.
     #[cfg(feature = "fault-injection")]
     pub fn crash(&self, actor: &str) -> bool {
         let (services, crash) = (&self.0.services, crate::supervise::Crash("injected fault".to_owned()));
-        match (actor, actor.strip_prefix("provider:").and_then(|name| services.providers.get(name))) {
-            (_, Some(provider)) => provider.actor.do_send(crash),
-            ("executor", _) => self.0.executor.do_send(crash),
-            ("inventory", _) => services.inventory.do_send(crash),
-            ("poller", _) => services.poller.do_send(crash),
+        let accounts = services.accounts();
+        match (
+            actor,
+            actor.strip_prefix("provider:").and_then(|name| accounts.handles.get(name)),
+            &self.0._unasked,
+        ) {
+            (_, Some(provider), _) => provider.actor.do_send(crash),
+            ("executor", ..) => self.0.executor.do_send(crash),
+            ("inventory", ..) => services.inventory.do_send(crash),
+            ("poller", ..) => services.poller.do_send(crash),
+            ("drift", _, (Some(watcher), _)) => watcher.do_send(crash),
+            ("resumer", _, (_, Some(resumer))) => resumer.do_send(crash),
             _ => return false,
         }
         true

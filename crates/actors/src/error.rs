@@ -28,6 +28,9 @@ pub enum Error {
     /// These resources have changed since the plan was made.
     #[error("the plan no longer holds, so nothing was done; plan again{}", list(.0))]
     Stale(Vec<Setback>),
+    /// Another apply of the same stack is, or was, in the way.
+    #[error("{0}")]
+    Conflict(String),
     /// The request cannot be served as it stands.
     #[error("{0}")]
     Invalid(String),

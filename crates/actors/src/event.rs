@@ -1,18 +1,26 @@
 //! What happens, as it happens.
 
-use drover_core::{Action, Address, Redactor, Stack, text::timestamp};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use drover_core::{Action, Address, FieldChange, OperationState, Redactor, Stack, text::timestamp};
 use drover_plan::Summary;
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
-use crate::Report;
+use crate::{Cause, Report, supervise::locked};
 
 /// Something that happened. It holds no secret.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
     /// When, in RFC 3339.
     pub time: String,
+    /// The ID of the apply that it is part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
     /// The stack that it concerns.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stack: Option<Stack>,
@@ -26,19 +34,19 @@ pub struct Event {
 
 impl Event {
     pub(crate) fn new(stack: Option<&Stack>, address: Option<&Address>, kind: EventKind) -> Self {
-        Self { time: timestamp(), stack: stack.cloned(), address: address.cloned(), kind }
+        Self { time: timestamp(), run: None, stack: stack.cloned(), address: address.cloned(), kind }
     }
 }
 
 /// What happened. In JSON the variant's name is the `event` field.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum EventKind {
     /// An apply has checked its plan, and will make the `planned` changes.
     #[non_exhaustive]
-    RunStarted { run: String, planned: Summary },
+    RunStarted { cause: Cause, planned: Summary },
     /// An operation has begun. A replacement is a delete and then a create.
     #[non_exhaustive]
     Started { operation: String, action: Action },
@@ -51,7 +59,7 @@ pub enum EventKind {
     /// A call failed, and will be made again if it still needs to be.
     #[non_exhaustive]
     Retrying { reason: String },
-    /// The provider had something to say about a step that succeeded.
+    /// There is something to know, such as what a provider said about a step that succeeded.
     #[non_exhaustive]
     Warning { message: String },
     /// An operation did all that it set out to do.
@@ -68,7 +76,26 @@ pub enum EventKind {
     Interrupted { action: Action },
     /// An apply has ended.
     #[non_exhaustive]
-    RunFinished { run: String, report: Report },
+    RunFinished { report: Report },
+    /// A resource differs from what was applied, or differs in another way than before. In `fields`,
+    /// `old` is what is there. With none, it has lost its mark.
+    #[non_exhaustive]
+    Drifted { provider: String, kind: String, id: String, fields: Vec<FieldChange> },
+    /// A resource was deleted by something else.
+    #[non_exhaustive]
+    Vanished { provider: String, kind: String, id: String },
+    /// A resource that had drifted or vanished is as applied again, or no longer managed.
+    #[non_exhaustive]
+    DriftEnded {},
+    /// A provider cannot be listed. What was last seen of it stands, as stale.
+    #[non_exhaustive]
+    ProviderStale { provider: String, reason: String },
+    /// A stale provider has been listed again.
+    #[non_exhaustive]
+    ProviderRecovered { provider: String },
+    /// The configuration was read again, and these are its providers.
+    #[non_exhaustive]
+    Reconfigured { providers: Vec<String> },
     /// An actor panicked, and restarts after a pause.
     #[non_exhaustive]
     ActorPanicked { actor: String, cause: String },
@@ -82,6 +109,8 @@ pub enum EventKind {
 pub(crate) struct Bus {
     sender: broadcast::Sender<Event>,
     pub(crate) redactor: Redactor,
+    /// The operations that have ended, by action and outcome.
+    ended: Arc<Mutex<BTreeMap<(Action, OperationState), u64>>>,
 }
 
 impl Bus {
@@ -89,7 +118,7 @@ impl Bus {
     const BACKLOG: usize = 4096;
 
     pub(crate) fn new(redactor: Redactor) -> Self {
-        Self { sender: broadcast::channel(Self::BACKLOG).0, redactor }
+        Self { sender: broadcast::channel(Self::BACKLOG).0, redactor, ended: Arc::default() }
     }
 
     pub(crate) fn scrub(&self, text: impl ToString) -> String {
@@ -97,7 +126,23 @@ impl Bus {
     }
 
     pub(crate) fn publish(&self, event: Event) {
+        let ended = match event.kind {
+            EventKind::Succeeded { action, .. } => Some((action, OperationState::Succeeded)),
+            EventKind::Failed { action, .. } => Some((action, OperationState::Failed)),
+            EventKind::Interrupted { action } => Some((action, OperationState::Interrupted)),
+            _ => None,
+        };
+        ended.into_iter().for_each(|key| *locked(&self.ended).entry(key).or_default() += 1);
         drop(self.sender.send(event));
+    }
+
+    /// Publishes what concerns no stack.
+    pub(crate) fn announce(&self, kind: EventKind) {
+        self.publish(Event::new(None, None, kind));
+    }
+
+    pub(crate) fn ended(&self) -> BTreeMap<(Action, OperationState), u64> {
+        locked(&self.ended).clone()
     }
 
     pub(crate) fn subscribe(&self) -> Events {

@@ -1,7 +1,8 @@
 //! Drover's supervised actors, and the entry point for embedding them.
 //!
 //! [`Engine`] starts one actor per provider, an inventory, a status poller and an executor, and is
-//! the typed handle on all of them. It works from any tokio runtime.
+//! the typed handle on all of them. It works from any tokio runtime. With [`Builder::watch`] it is a
+//! supervisor.
 //!
 //! ```no_run
 //! # async fn example(provider: impl drover_core::Provider) -> Result<(), Box<dyn std::error::Error>> {
@@ -15,6 +16,8 @@
 //! # Ok(()) }
 //! ```
 
+mod accounts;
+mod drift;
 mod engine;
 mod error;
 mod event;
@@ -25,14 +28,18 @@ mod pace;
 mod planning;
 mod poller;
 mod provider;
+mod resume;
 mod saved;
+mod status;
 mod supervise;
 
-pub use drover_plan::{Change, Diagnostics, Loader, Manifest, Plan, PlanOptions};
+pub use accounts::Account;
+pub use drover_plan::{Bundle, Change, Diagnostics, Loader, Manifest, Plan, PlanOptions};
 pub use drover_store::{OperationFilter, Store, StoreError, StoreOptions};
 pub use engine::{Builder, Engine};
 pub use error::Error;
 pub use event::{Event, EventKind, Events};
-pub use executor::{Canceller, Report, Run, Setback};
-pub use fleet::{Fleet, FleetFilter, Item};
+pub use executor::{Canceller, Cause, Report, Run, RunState, RunStatus, Setback};
+pub use fleet::{Export, Fleet, FleetFilter, Item, Release};
+pub use status::{KindStatus, OperationCount, ProviderStatus, Status};
 pub use supervise::ActorHealth;

@@ -3,106 +3,125 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use drover_core::{ErrorClass, Lookup, Probe, ProviderError, Record};
-use drover_plan::{Manifest, Observed, Plan, PlanOptions};
-use drover_store::Snapshot;
+use drover_plan::{Intent, Listing, Manifest, Observed, Plan, PlanOptions, Recorded};
+use drover_store::{Purpose, Snapshot};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use crate::{
-    Engine, Error, Event, EventKind,
-    inventory::{self, View},
+    Engine, Error, EventKind,
+    accounts::Accounts,
+    engine::Services,
+    inventory::{self, Place},
 };
 
-/// A resource to look for even if no listing shows it, by provider and kind.
-pub(crate) type Wanted<'a> = (&'a str, &'a str, Probe);
+/// A resource to look for even if no listing shows it: its provider, kind and ID.
+pub(crate) type Wanted<'a> = (&'a str, &'a str, &'a str);
 
 pub(crate) fn recorded(record: &Record) -> Option<Wanted<'_>> {
-    // With no mark as a hint, since a listing has already failed to show it.
-    Some((&record.provider, &record.kind, Probe::new(record.likely_id()?, None)))
+    Some((&record.provider, &record.kind, record.likely_id()?))
 }
 
 impl Engine {
     /// Works out what must be done for the stack to match `manifest`. It writes nothing.
+    ///
+    /// A supervisor plans from its inventory, and sends no request while that is current.
     pub async fn plan(&self, manifest: &Manifest, options: &PlanOptions) -> Result<Plan, Error> {
-        let services = &self.0.services;
-        manifest.secrets().for_each(|secret| services.bus.redactor.add(secret));
-        if let Some(unknown) =
-            options.confirm_gone.iter().find(|name| !services.providers.contains_key(*name))
+        let accounts = self.0.services.accounts();
+        if let Some(unknown) = options.confirm_gone.iter().find(|name| !accounts.handles.contains_key(*name))
         {
             return Err(Error::Invalid(format!(
                 "cannot confirm anything about `{unknown}`: no provider has that name"
             )));
         }
-        let snapshot = Arc::new(self.snapshot().await?);
+        self.0.services.plan(&Intent::new(manifest.clone(), options.clone())).await
+    }
+}
+
+impl Services {
+    pub(crate) async fn plan(&self, intent: &Intent) -> Result<Plan, Error> {
+        let (Intent { manifest, options, release, .. }, accounts) = (intent, self.accounts());
+        manifest.secrets().for_each(|secret| self.bus.redactor.add(secret));
+        let snapshot = self.snapshot().await?;
         let ours = || snapshot.records.iter().filter(|record| record.stack == *manifest.stack());
         let declared = manifest.resources().iter();
         let mut used: BTreeSet<&str> =
             declared.clone().map(|d| &*d.provider).chain(ours().map(|r| &*r.provider)).collect();
-        if !options.delete_strays.is_empty() || used.is_empty() {
-            used.extend(services.providers.keys().map(String::as_str));
+        if !release.is_empty() {
+            used = release.iter().map(|(provider, ..)| provider.as_str()).collect();
+        } else if !options.delete_strays.is_empty() || used.is_empty() {
+            used.extend(accounts.handles.keys().map(String::as_str));
         }
-        used.retain(|name| services.providers.contains_key(*name));
-        let adopted =
-            declared.filter_map(|d| Some((&*d.provider, &*d.kind, Probe::new(d.adopt.as_ref()?, None))));
+        let adopted = declared.filter_map(|d| Some((&*d.provider, &*d.kind, d.adopt.as_deref()?)));
         let wanted: Vec<Wanted<'_>> = ours().filter_map(recorded).chain(adopted).collect();
+        let places = used.into_iter().flat_map(|name| {
+            accounts.catalog.kinds_of(name).map(move |kind| (name.to_owned(), kind.to_owned()))
+        });
+        let places: Vec<Place> = places.collect();
 
-        let mut observed = Observed::new();
-        for (name, view) in
-            used.iter().zip(join_all(used.iter().map(|name| self.observe(name, &wanted))).await)
-        {
-            let view = view.map_err(|error| Error::Provider { name: (*name).to_owned(), error })?;
-            observed.insert((*name).to_owned(), view);
+        let (mut observed, mut age) = (Observed::new(), Duration::ZERO);
+        let listings =
+            join_all(places.iter().map(|place| self.observe(&accounts, place, &wanted, options.refresh)))
+                .await;
+        for ((provider, kind), listing) in places.into_iter().zip(listings) {
+            let (listing, own_age) = listing.map_err(|error| self.blame(&provider, &error))?;
+            age = age.max(own_age);
+            observed.entry(provider).or_default().insert(kind, listing);
         }
-        let plan = self.decide(manifest, &snapshot, &observed, options).await?;
-        if !plan.held.is_empty() && self.settle(&mut observed).await {
-            return self.decide(manifest, &snapshot, &observed, options).await;
+        let mut plan = self.decide(intent, &snapshot, &observed, &accounts).await?;
+        if !plan.held.is_empty() && self.settle(&accounts, &mut observed).await {
+            plan = self.decide(intent, &snapshot, &observed, &accounts).await?;
         }
+        plan.inventory_age = age.as_millis() as f64 / 1000.0;
         Ok(plan)
     }
 
     /// The records. Their secrets are masked from here on, since providers may echo them.
-    pub(crate) async fn snapshot(&self) -> Result<Snapshot, Error> {
-        let services = &self.0.services;
-        let snapshot = services.store.snapshot().await?;
+    pub(crate) async fn snapshot(&self) -> Result<Arc<Snapshot>, Error> {
+        let snapshot = self.store.snapshot().await?;
         let secrets: BTreeSet<&String> = snapshot.records.iter().flat_map(|record| &record.secrets).collect();
-        secrets.into_iter().for_each(|secret| services.bus.redactor.add(secret));
+        secrets.into_iter().for_each(|secret| self.bus.redactor.add(secret));
         Ok(snapshot)
     }
 
-    /// What one provider holds. A `wanted` resource that its listing lacks is looked up by ID,
-    /// since only that can show it to be gone.
-    pub(crate) async fn observe(&self, name: &str, wanted: &[Wanted<'_>]) -> Result<View, ProviderError> {
-        let services = &self.0.services;
-        let scrubbed = |error: ProviderError| ProviderError::new(error.class, services.bus.scrub(&error));
-        let mut view = inventory::look(&services.inventory, name).await.map_err(scrubbed)?;
-        let unlisted = wanted.iter().filter_map(|(provider, kind, probe)| {
-            let handle = services.providers.get(*provider).filter(|_| *provider == name)?;
-            let reader = handle
-                .kind(kind)
-                .filter(|_| view.get(*kind).is_some_and(|listing| !listing.covers(&probe.id)))?;
-            Some(async move { (*kind, probe.id.clone(), handle.read(reader, probe.clone()).await) })
-        });
-        for (kind, id, lookup) in join_all(unlisted).await {
-            Arc::make_mut(view.entry(kind.to_owned()).or_default()).insert(id, lookup);
+    /// What `place` holds, and how old that is. A `wanted` resource that the listing lacks is looked
+    /// up by ID, since only that can show it to be gone.
+    pub(crate) async fn observe(
+        &self,
+        accounts: &Accounts,
+        place: &Place,
+        wanted: &[Wanted<'_>],
+        refresh: bool,
+    ) -> Result<(Arc<Listing>, Duration), ProviderError> {
+        let current = self.cache.shelf(place).filter(|shelf| self.watching && !refresh && shelf.is_current());
+        let (mut listing, age) =
+            match current.and_then(|shelf| Some((shelf.listing, shelf.listed?.instant.elapsed()))) {
+                Some(cached) => cached,
+                None => (inventory::look(&self.inventory, place).await?, Duration::ZERO),
+            };
+        let Some((provider, kind)) = accounts.kind(&place.0, &place.1) else { return Ok((listing, age)) };
+        let unlisted =
+            wanted.iter().filter(|(at, of, id)| *at == place.0 && *of == place.1 && !listing.covers(id));
+        // With no mark as a hint, since a listing has already failed to show it.
+        let reads =
+            unlisted.map(|&(.., id)| async move { (id, provider.read(kind, Probe::new(id, None)).await) });
+        for (id, lookup) in join_all(reads.collect::<Vec<_>>()).await {
+            self.cache.see(provider, &place.1, id, lookup.clone());
+            Arc::make_mut(&mut listing).insert(id.to_owned(), lookup);
         }
-        Ok(view)
+        Ok((listing, age))
     }
 
     /// Waits for the resources that are half made or half destroyed, as an interrupted run leaves
     /// them. Returns whether there were any.
-    async fn settle(&self, observed: &mut Observed) -> bool {
-        let services = &self.0.services;
+    async fn settle(&self, accounts: &Accounts, observed: &mut Observed) -> bool {
         let mut waits = Vec::new();
         for (name, view) in observed.iter() {
             for (kind, listing) in view {
                 for (id, error) in listing.unreadable().filter(|(_, error)| error.class == ErrorClass::Busy) {
-                    let Some((provider, reader)) =
-                        services.providers.get(name).and_then(|p| Some((p, p.kind(kind)?)))
-                    else {
-                        continue;
-                    };
-                    let reason = services.bus.scrub(format!("{kind} {id} at `{name}`: {error}"));
-                    services.bus.publish(Event::new(None, None, EventKind::Waiting { reason }));
+                    let Some((provider, reader)) = accounts.kind(name, kind) else { continue };
+                    let reason = self.bus.scrub(format!("{kind} {id} at `{name}`: {error}"));
+                    self.bus.announce(EventKind::Waiting { reason });
                     let key = (name.clone(), kind.clone(), id.to_owned());
                     waits.push(async move {
                         let began = Instant::now();
@@ -116,6 +135,7 @@ impl Engine {
                             let settling =
                                 matches!(&lookup, Lookup::Unknown(error) if error.class == ErrorClass::Busy);
                             if !settling || began.elapsed() > provider.limits.task_timeout {
+                                self.cache.see(provider, &key.1, &key.2, lookup.clone());
                                 return (key, lookup);
                             }
                         }
@@ -132,19 +152,32 @@ impl Engine {
 
     async fn decide(
         &self,
-        manifest: &Manifest,
+        intent: &Intent,
         snapshot: &Arc<Snapshot>,
         observed: &Observed,
-        options: &PlanOptions,
+        accounts: &Arc<Accounts>,
     ) -> Result<Plan, Error> {
-        let (engine, manifest, snapshot, observed, options) =
-            (self.clone(), manifest.clone(), snapshot.clone(), observed.clone(), options.clone());
-        let planning = tokio::task::spawn_blocking(move || {
-            let serial = snapshot.serials.get(manifest.stack().as_str()).copied().unwrap_or(0);
-            drover_plan::plan(&manifest, &snapshot.records, serial, &observed, &engine.0.catalog, &options)
+        let reverting = self.store.ordered(Purpose::Revert).await?.contains(intent.manifest.stack());
+        let (intent, snapshot, observed, accounts) =
+            (intent.clone(), snapshot.clone(), observed.clone(), accounts.clone());
+        let planned = self.compute(move || {
+            let serial = snapshot.serials.get(intent.manifest.stack().as_str()).copied().unwrap_or(0);
+            drover_plan::plan(
+                &intent,
+                &Recorded { records: &snapshot.records, serial, reverting },
+                &observed,
+                &accounts.catalog,
+            )
         });
-        let redactor = &self.0.services.bus.redactor;
-        let planned = planning.await.map_err(|error| Error::Stopped(self.0.services.bus.scrub(error)))?;
-        Ok(planned.map_err(|refusals| refusals.scrubbed(redactor))?.scrubbed(redactor))
+        let redactor = &self.bus.redactor;
+        Ok(planned.await?.map_err(|refusals| refusals.scrubbed(redactor))?.scrubbed(redactor))
+    }
+
+    /// Does `work` where it holds up nobody.
+    pub(crate) async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        tokio::task::spawn_blocking(work).await.map_err(|error| Error::Stopped(self.bus.scrub(error)))
     }
 }

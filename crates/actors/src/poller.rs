@@ -14,7 +14,7 @@ use tokio::{sync::oneshot, time::Instant};
 use crate::{
     pace::next_poll,
     provider::ProviderHandle,
-    supervise::{Crash, ask, messages},
+    supervise::{ask, crashable, messages},
 };
 
 /// A step's warnings, or why it failed.
@@ -221,13 +221,7 @@ impl Handler<Polled> for Poller {
     }
 }
 
-impl Handler<Crash> for Poller {
-    type Result = ();
-
-    fn handle(&mut self, crash: Crash, _: &mut Context<Self>) {
-        crash.unwind();
-    }
-}
+crashable!(Poller);
 
 /// Waits until all of `tasks` have succeeded or one has failed. `sort` groups tasks that take alike.
 pub(crate) async fn wait(

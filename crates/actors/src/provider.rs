@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     panic::AssertUnwindSafe,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -11,11 +11,12 @@ use actix::{Actor, Addr, AsyncContext, Context, Handler, Supervised};
 use drover_core::{
     ErrorClass, Gate, Kind, Limits, Lookup, Mark, Page, Probe, Provider, ProviderError, TaskId, TaskState,
 };
+use drover_plan::Listing;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::Instrument;
 
-use crate::supervise::{Crash, Supervisor, ask, messages, panic_text};
+use crate::supervise::{Crash, Supervisor, ask, crashable, locked, messages, panic_text};
 
 /// Reads that arrive within this long of each other go out together.
 const GATHER: Duration = Duration::from_millis(20);
@@ -127,18 +128,13 @@ impl Handler<CallPanicked> for ProviderActor {
     }
 }
 
-impl Handler<Crash> for ProviderActor {
-    type Result = ();
-
-    fn handle(&mut self, crash: Crash, _: &mut Context<Self>) {
-        crash.unwind();
-    }
-}
+crashable!(ProviderActor);
 
 /// The way to one provider. Its limits live here, so that a restart of the actor resets none.
 pub(crate) struct ProviderHandle {
+    pub(crate) name: String,
     pub(crate) actor: Addr<ProviderActor>,
-    provider: Arc<dyn Provider>,
+    pub(crate) provider: Arc<dyn Provider>,
     pub(crate) kinds: Vec<Arc<dyn Kind>>,
     pub(crate) limits: Limits,
     /// One permit per resource that may be changing.
@@ -153,16 +149,17 @@ fn keeps_panicking() -> ProviderError {
 }
 
 impl ProviderHandle {
-    pub(crate) fn start(
-        name: &str,
-        provider: Arc<dyn Provider>,
-        kinds: Vec<Arc<dyn Kind>>,
-        supervisor: &Supervisor,
-    ) -> Self {
-        let limits = provider.limits();
+    pub(crate) fn actor_name(name: &str) -> String {
+        format!("provider:{name}")
+    }
+
+    pub(crate) fn start(name: &str, provider: Arc<dyn Provider>, supervisor: &Supervisor) -> Self {
+        let (limits, mut kinds) = (provider.limits(), provider.kinds());
+        kinds.sort_by(|a, b| a.schema().kind.cmp(&b.schema().kind));
         let actor = supervisor
-            .start(&format!("provider:{name}"), ProviderActor { batches: HashMap::new(), generation: 0 });
+            .start(&Self::actor_name(name), ProviderActor { batches: HashMap::new(), generation: 0 });
         Self {
+            name: name.to_owned(),
             actor,
             provider,
             kinds,
@@ -223,22 +220,28 @@ impl ProviderHandle {
         found.unwrap_or_else(|| Err(keeps_panicking()))
     }
 
-    /// Every page of one kind. If one page fails, the listing fails.
-    pub(crate) async fn list(&self, kind: &Arc<dyn Kind>) -> Answer<Page> {
-        let mut all = Page::default();
+    pub(crate) async fn page(&self, kind: &Arc<dyn Kind>, cursor: Option<&str>) -> Answer<Page> {
+        self.query(|| {
+            let (kind, cursor) = (kind.clone(), cursor.map(str::to_owned));
+            async move { kind.list(cursor.as_deref()).await }
+        })
+        .await
+    }
+
+    /// Every page of one kind, counted in `pages`. If one page fails, the listing fails.
+    pub(crate) async fn list(&self, kind: &Arc<dyn Kind>, pages: &mut u64) -> Answer<Listing> {
+        let (mut listing, mut cursor) = (Listing::default(), None);
         loop {
-            let cursor = all.next.take();
-            let page = self.query(|| {
-                let (kind, cursor) = (kind.clone(), cursor.clone());
-                async move { kind.list(cursor.as_deref()).await }
-            });
-            all.append(page.await?);
-            match &all.next {
-                None => return Ok(all),
-                next if *next == cursor => {
+            *pages += 1;
+            let mut page = self.page(kind, cursor.as_deref()).await?;
+            let next = page.next.take();
+            listing.absorb(page);
+            match next {
+                None => return Ok(listing),
+                next if next == cursor => {
                     return Err(ProviderError::rejected("the listing does not advance"));
                 }
-                Some(_) => {}
+                next => cursor = next,
             }
         }
     }
@@ -256,7 +259,7 @@ impl ProviderHandle {
         let mut permits = Vec::new();
         for gate in gates {
             let semaphore = {
-                let mut known = self.gates.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut known = locked(&self.gates);
                 known.retain(|_, semaphore| Arc::strong_count(semaphore) > 1);
                 known
                     .entry(gate.key.clone())

@@ -1,7 +1,7 @@
 //! Plans as files.
 //!
 //! A saved plan is JSON: `format` (1), `plan` (what `plan --json` prints, for reading) and `sealed`
-//! (in hex, the plan and its schedule under the store's key). Only the sealed part is applied.
+//! (in hex, the plan and its schedule, deflated, under the store's key). Only the sealed part is applied.
 
 use drover_plan::{Plan, Schedule};
 use serde::{Deserialize, Serialize};
@@ -26,11 +26,9 @@ struct Envelope {
 impl Engine {
     /// `plan` as text that [`Engine::load_plan`] reads. Only this store's key opens its secrets.
     pub fn save_plan(&self, plan: &Plan) -> Result<String, Error> {
-        let unwritable =
-            |error: serde_json::Error| Error::Invalid(format!("the plan cannot be saved: {error}"));
-        let whole = serde_json::to_vec(&(plan, crate::executor::schedule(plan)?)).map_err(unwritable)?;
-        let sealed = hex::encode(self.0.services.store.seal(&whole)?);
-        serde_json::to_string_pretty(&Saved { format: FORMAT, plan, sealed }).map_err(unwritable)
+        let sealed = hex::encode(self.0.services.store.seal(&(plan, crate::executor::schedule(plan)?))?);
+        serde_json::to_string_pretty(&Saved { format: FORMAT, plan, sealed })
+            .map_err(|error| Error::Invalid(format!("the plan cannot be saved: {error}")))
     }
 
     /// Reads what [`Engine::save_plan`] wrote.
@@ -42,9 +40,8 @@ impl Engine {
         if envelope.format > FORMAT {
             return Err(invalid("a newer Drover saved this plan; upgrade, or plan again"));
         }
-        let whole =
+        let opened: Option<(Plan, Schedule)> =
             hex::decode(envelope.sealed).ok().and_then(|sealed| self.0.services.store.unseal(&sealed).ok());
-        let opened = whole.and_then(|whole| serde_json::from_slice::<(Plan, Schedule)>(&whole).ok());
         let (plan, schedule) = opened
             .ok_or_else(|| invalid("this plan is damaged, or was made with another store; plan again"))?;
         Ok(plan.with_schedule(schedule))

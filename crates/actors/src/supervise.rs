@@ -8,29 +8,36 @@ use std::{
     any::Any,
     collections::BTreeMap,
     panic::AssertUnwindSafe,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use actix::{Actor, Addr, Context, Supervised};
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{oneshot, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Event, EventKind, event::Bus};
+use crate::{EventKind, event::Bus};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// An actor whose pause has grown to this, by panicking six times running, is failing.
+const FAILING_PAUSE: Duration = Duration::from_secs(3);
 
 /// How one actor is doing.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct ActorHealth {
-    /// `executor`, `inventory`, `poller` or `provider:NAME`.
+    /// `executor`, `inventory`, `poller`, `provider:NAME`, and in a supervisor `drift` and `resumer`.
     pub name: String,
     /// False during the pause before a restart, and after shutdown.
     pub running: bool,
+    /// Whether it is down for more than a moment: it keeps panicking, or has stopped.
+    pub failing: bool,
     /// How often it has panicked.
     pub restarts: u64,
 }
@@ -54,7 +61,7 @@ impl Crash {
 pub(crate) struct Supervisor {
     bus: Bus,
     stop: CancellationToken,
-    health: Arc<Mutex<BTreeMap<String, ActorHealth>>>,
+    health: Arc<Mutex<BTreeMap<String, watch::Receiver<ActorHealth>>>>,
 }
 
 impl Supervisor {
@@ -63,12 +70,12 @@ impl Supervisor {
     }
 
     pub(crate) fn health(&self) -> Vec<ActorHealth> {
-        self.health.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+        locked(&self.health).values().map(|health| health.borrow().clone()).collect()
     }
 
-    fn note(&self, name: &str, running: bool, restarts: u64) {
-        let health = ActorHealth { name: name.to_owned(), running, restarts };
-        self.health.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned(), health);
+    /// Stops reporting on an actor that has no successor. It ends with its last address.
+    pub(crate) fn retire(&self, name: &str) {
+        locked(&self.health).remove(name);
     }
 
     /// Starts `actor` on this thread. Its `restarting` must reset what a panic may have left half
@@ -77,7 +84,14 @@ impl Supervisor {
         let mut life = Context::new().into_future(actor);
         let address = life.address();
         let (supervisor, name) = (self.clone(), name.to_owned());
-        self.note(&name, true, 0);
+        let (health, report) =
+            watch::channel(ActorHealth { name: name.clone(), running: true, failing: false, restarts: 0 });
+        locked(&self.health).insert(name.clone(), report);
+        let note = move |running: bool, failing: bool, restarts: u64| {
+            health.send_modify(|health| {
+                (health.running, health.failing, health.restarts) = (running, failing, restarts)
+            });
+        };
         tokio::task::spawn_local(async move {
             let (mut pause, mut restarts) = (FIRST_PAUSE, 0);
             let lives = async {
@@ -90,18 +104,14 @@ impl Supervisor {
                     }
                     restarts += 1;
                     tracing::error!("actor {name} panicked, and restarts in {pause:?}: {cause}");
-                    supervisor.note(&name, false, restarts);
-                    supervisor.bus.publish(Event::new(
-                        None,
-                        None,
-                        EventKind::ActorPanicked { actor: name.clone(), cause },
-                    ));
+                    note(false, pause >= FAILING_PAUSE, restarts);
+                    supervisor.bus.announce(EventKind::ActorPanicked { actor: name.clone(), cause });
                     tokio::time::sleep(jitter(pause)).await;
                     pause = LONGEST_PAUSE.min(pause * 2);
                     if !life.restart() {
                         return;
                     }
-                    supervisor.note(&name, true, restarts);
+                    note(true, false, restarts);
                 }
             };
             tokio::select! {
@@ -109,10 +119,15 @@ impl Supervisor {
                 () = supervisor.stop.cancelled() => {}
                 () = lives => {}
             }
-            supervisor.note(&name, false, restarts);
+            note(false, true, restarts);
         });
         address
     }
+}
+
+/// Locks state that a panic cannot leave half changed in any way that matters.
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `pause`, and up to a quarter more.
@@ -147,3 +162,17 @@ macro_rules! messages {
     )*};
 }
 pub(crate) use messages;
+
+/// Has each of these actors panic on a [`Crash`].
+macro_rules! crashable {
+    ($($actor:ty),*) => {$(
+        impl actix::Handler<$crate::supervise::Crash> for $actor {
+            type Result = ();
+
+            fn handle(&mut self, crash: $crate::supervise::Crash, _: &mut actix::Context<Self>) {
+                crash.unwind();
+            }
+        }
+    )*};
+}
+pub(crate) use crashable;

@@ -16,7 +16,9 @@ pub struct InvalidName {
 /// The name of a stack: everything that one manifest declares.
 ///
 /// It is a valid label value at every provider, so that marks can hold it as it is.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Stack(String);
 
@@ -49,7 +51,9 @@ impl fmt::Display for Stack {
 }
 
 /// A resource's place in its stack: `db`, or `web[2]` under `count`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Address {
     name: String,

@@ -39,7 +39,7 @@ impl Baseline {
 }
 
 /// One field that differs from its declaration.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct FieldChange {
     /// The field.

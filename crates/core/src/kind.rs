@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
-    FieldChange, Lookup, Mark, Next, Page, Path, Problem, ProviderError, Receipt, Resource, Schema, Spec,
-    Step, schema::conform_fields, value::is_known,
+    Discovery, FieldChange, Lookup, Mark, Next, Page, Path, Problem, ProviderError, Receipt, Resource,
+    Schema, Spec, Step, schema::conform_fields, value::is_known,
 };
 
 /// One kind of resource at one provider.
@@ -62,7 +62,18 @@ pub trait Kind: Send + Sync + 'static {
         None
     }
 
+    /// The defaults for how the inventory treats this kind.
+    fn discovery(&self) -> Discovery {
+        Discovery::default()
+    }
+
+    /// Takes out of a resource's fields what is only ever read, so that they can be declared.
+    fn declarable(&self, _spec: &mut Spec) {}
+
     /// One page of all resources of this kind, managed or not. A failure is an error, never an empty page.
+    ///
+    /// A resource that exists throughout must be on some page, whatever is deleted between two of
+    /// them. It may be on several, and the last one counts.
     async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError>;
 
     /// Reads one resource afresh.
@@ -99,7 +110,7 @@ pub trait Kind: Send + Sync + 'static {
     /// be asked for again.
     async fn create(&self, spec: &Spec, mark: &Mark, claim: Option<&str>) -> Result<Step, ProviderError>;
 
-    /// What the resource needs next to match its declaration and mark. A missing or outdated mark
+    /// What the resource needs next to match its declaration and mark. A mark that differs
     /// goes into the first write.
     async fn update(&self, update: &Update) -> Result<Next, ProviderError>;
 
@@ -137,10 +148,11 @@ impl Probe {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Update {
-    /// The declaration. Act on `changes`, not on this: it also has the fields that are ignored.
+    /// The declaration, which is empty in a release. Act on `changes`, not on this: it also has the
+    /// fields that are ignored.
     pub spec: Spec,
-    /// The mark that the resource must carry.
-    pub mark: Mark,
+    /// The mark that the resource must carry; none if it is being released.
+    pub mark: Option<Mark>,
     /// The resource, just read.
     pub resource: Resource,
     /// What still differs. All of it can be changed in place.
@@ -151,7 +163,7 @@ pub struct Update {
 
 impl Update {
     /// An update that has taken no step yet.
-    pub fn new(spec: Spec, mark: Mark, resource: Resource, changes: Vec<FieldChange>) -> Self {
+    pub fn new(spec: Spec, mark: Option<Mark>, resource: Resource, changes: Vec<FieldChange>) -> Self {
         Self { spec, mark, resource, changes, completed: Vec::new() }
     }
 
@@ -165,9 +177,9 @@ impl Update {
         self.changes.iter().any(|change| change.path.field() == field)
     }
 
-    /// Whether the mark has to be written.
+    /// Whether the mark has to be written or removed.
     pub fn mark_differs(&self) -> bool {
-        self.resource.mark.as_ref() != Some(&self.mark)
+        self.resource.mark != self.mark
     }
 
     /// The resource's fields with the changes made, and so with all undeclared parts as they are.

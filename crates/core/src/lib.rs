@@ -6,7 +6,9 @@
 
 mod address;
 mod diff;
+mod discovery;
 mod error;
+mod health;
 mod kind;
 mod mark;
 mod operation;
@@ -23,7 +25,9 @@ pub mod value;
 pub use address::{Address, InvalidName, Stack};
 pub use async_trait::async_trait;
 pub use diff::{Baseline, FieldChange, Origin, diff};
+pub use discovery::{Discovery, Filter, Query};
 pub use error::{ErrorClass, ProviderError};
+pub use health::{Check, Quota, Usage, Verdict};
 pub use kind::{Kind, Probe, Update, prepare};
 pub use mark::Mark;
 pub use operation::{JournalEntry, Operation, OperationState};

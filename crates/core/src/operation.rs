@@ -4,12 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Action, Address, Record, Stack, text::timestamp};
 
-/// One attempt to create, update, adopt or delete one resource. A replacement is two.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// One attempt to create, update, adopt, release or delete one resource. A replacement is two.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Operation {
-    /// Its ID: the ID of its run, a dash, and a number.
+    /// Its ID.
     pub id: String,
+    /// The ID of the apply that it is part of.
+    pub run: String,
     /// The stack.
     pub stack: Stack,
     /// The resource's address.
@@ -37,9 +39,10 @@ pub struct Operation {
 
 impl Operation {
     /// An operation on `record`'s resource that begins now.
-    pub fn begin(id: String, action: Action, record: &Record) -> Self {
+    pub fn begin(id: String, run: String, action: Action, record: &Record) -> Self {
         Self {
             id,
+            run,
             stack: record.stack.clone(),
             address: record.address.clone(),
             provider: record.provider.clone(),
@@ -56,7 +59,9 @@ impl Operation {
 }
 
 /// How an operation stands.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OperationState {
@@ -83,7 +88,7 @@ impl OperationState {
 }
 
 /// One line of an operation's journal.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct JournalEntry {
     /// When, in RFC 3339.

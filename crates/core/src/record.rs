@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::{Address, Baseline, Lookup, Mark, ProviderError, Resource, Stack, TaskId};
 
 /// What a plan does to a resource.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Action {
@@ -21,6 +23,8 @@ pub enum Action {
     Delete,
     /// Take over one that exists.
     Adopt,
+    /// Stop managing it, and leave it as it is but for its mark.
+    Release,
 }
 
 impl fmt::Display for Action {
@@ -31,6 +35,7 @@ impl fmt::Display for Action {
             Self::Replace => "replace",
             Self::Delete => "delete",
             Self::Adopt => "adopt",
+            Self::Release => "release",
         })
     }
 }
@@ -176,6 +181,11 @@ impl Record {
     /// The write whose result is not known yet.
     pub fn open_step(&self) -> Option<&OpenStep> {
         self.unfinished.as_ref()?.step.as_ref()
+    }
+
+    /// Whether an operation that began and did not end was to do `action`.
+    pub fn is_amid(&self, action: Action) -> bool {
+        self.unfinished.as_ref().is_some_and(|unfinished| unfinished.action == action)
     }
 
     /// The ID to look under: the known one, or the one that a cut-off create asked for.

@@ -1,6 +1,6 @@
 //! What a provider reports about its resources.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -109,8 +109,16 @@ impl Page {
         Self { resources, unreadable: Vec::new(), next }
     }
 
-    /// Appends the following page.
+    /// Appends the following page. What is on both is taken from that one.
     pub fn append(&mut self, following: Self) {
+        let repeated: HashSet<&str> = following
+            .resources
+            .iter()
+            .map(|one| &*one.id)
+            .chain(following.unreadable.iter().map(|one| &*one.id))
+            .collect();
+        self.resources.retain(|one| !repeated.contains(&*one.id));
+        self.unreadable.retain(|one| !repeated.contains(&*one.id));
         self.resources.extend(following.resources);
         self.unreadable.extend(following.unreadable);
         self.next = following.next;

@@ -51,9 +51,26 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     }
 }
 
+/// Whether a terminal would obey `c` and not show it.
+fn steers(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
+/// JSON with the same meaning, in which the characters that a terminal would obey are escapes.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    // Below this, JSON has escaped them already, and a line break is its own layout.
+    let raw = |c: char| c >= '\u{7f}' && steers(c);
+    if !json.contains(raw) {
+        return Cow::Borrowed(json);
+    }
+    Cow::Owned(
+        json.chars().map(|c| if raw(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect(),
+    )
+}
+
 /// `text` with the characters that a terminal would obey written as escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(steers) {
         return Cow::Borrowed(text);
     }

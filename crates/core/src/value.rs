@@ -42,7 +42,9 @@ pub fn scalar_text(value: &Value) -> Option<String> {
 }
 
 /// The way to a value inside a spec. Printed with dots: `net0.tag`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(transparent)]
 pub struct Path(Vec<String>);
 

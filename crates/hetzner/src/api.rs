@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use drover_core::{ErrorClass, Problem, ProviderError};
-use drover_http::{Budget, Client, Dialect, Quota, Request, Response, Transport, base_url, credential};
+use drover_core::{ErrorClass, Problem, ProviderError, Quota};
+use drover_http::{Budget, Client, Dialect, Failure, Request, Response, Transport, base_url, credential};
 use http::{HeaderValue, header::AUTHORIZATION};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::HetznerConfig;
 
 pub(crate) struct Api {
-    client: Client,
+    pub(crate) client: Client,
     authorization: HeaderValue,
 }
 
@@ -34,6 +34,11 @@ impl Api {
     }
 
     pub(crate) async fn call(&self, request: Request) -> Result<Value, ProviderError> {
+        Ok(self.attempt(request).await?)
+    }
+
+    /// As [`Api::call`], for a caller that needs the status of a failure.
+    pub(crate) async fn attempt(&self, request: Request) -> Result<Value, Failure> {
         Ok(self.client.call(&request.header(AUTHORIZATION, self.authorization.clone())).await?.json())
     }
 }

@@ -30,13 +30,13 @@ pub(crate) struct Collection {
     /// Its path, and the key of a list's reply. Without the last letter, the key of one item.
     plural: &'static str,
     observe: fn(&Value) -> Lookup,
-    /// How many pages its last full listing had.
+    /// How many pages its last full listing had; 0 before the first.
     pages: AtomicUsize,
 }
 
 impl Collection {
     pub(crate) fn new(api: Arc<Api>, plural: &'static str, observe: fn(&Value) -> Lookup) -> Self {
-        Self { api, plural, observe, pages: AtomicUsize::new(usize::MAX) }
+        Self { api, plural, observe, pages: AtomicUsize::new(0) }
     }
 
     fn singular(&self) -> &str {
@@ -47,24 +47,35 @@ impl Collection {
         self.page(None, cursor, Priority::Discovery).await
     }
 
+    /// Pages are offsets, so a delete moves every later item towards the first page, and a walk from
+    /// the front can step over one. This walk finds the last page and goes backwards, where such an
+    /// item moves into a page that is yet to be read. A cursor with `?` is a guess at the last page.
     async fn page(
         &self,
         selector: Option<&str>,
         cursor: Option<&str>,
         priority: Priority,
     ) -> Result<Page, ProviderError> {
+        let guess = if selector.is_some() { 1 } else { self.pages.load(Ordering::Relaxed).max(1) };
+        let number = cursor.and_then(|cursor| cursor.trim_end_matches('?').parse().ok()).unwrap_or(guess);
         let mut request = Request::get(format!("/{}", self.plural)).priority(priority);
-        request =
-            request.query("page", cursor.unwrap_or("1")).query("per_page", PER_PAGE).query("sort", "id:asc");
+        request = request.query("page", number).query("per_page", PER_PAGE).query("sort", "id:asc");
         let reply = self
             .api
             .call(selector.into_iter().fold(request, |request, s| request.query("label_selector", s)))
             .await?;
-        let pagination = &reply["meta"]["pagination"];
-        if let (None, Some(pages)) = (selector, pagination["last_page"].as_u64()) {
-            self.pages.store(pages as usize, Ordering::Relaxed);
+        let figure = |key: &str| reply["meta"]["pagination"][key].as_u64().map(|figure| figure as usize);
+        let last = figure("last_page").or(figure("next_page")).unwrap_or(number);
+        if selector.is_none() && cursor.is_none_or(|cursor| cursor.ends_with('?')) {
+            self.pages.store(last, Ordering::Relaxed);
         }
-        let mut page = Page::new(Vec::new(), pagination["next_page"].as_u64().map(|next| next.to_string()));
+        let next = match figure("next_page") {
+            Some(next) if cursor.is_none_or(|cursor| cursor.ends_with('?')) => {
+                Some(format!("{}?", last.max(next)))
+            }
+            _ => (number > 1).then(|| last.clamp(1, number - 1).to_string()),
+        };
+        let mut page = Page::new(Vec::new(), next);
         let items = &reply[self.plural];
         if !items.is_array() {
             decode::<Vec<()>>(items)?;
@@ -108,7 +119,7 @@ impl Collection {
 
     pub(crate) async fn find(&self, marks: &[Mark]) -> Result<Page, ProviderError> {
         let selectors = selectors(marks);
-        if self.pages.load(Ordering::Relaxed) < selectors.len() {
+        if (1..selectors.len()).contains(&self.pages.load(Ordering::Relaxed)) {
             return self.walk(None).await;
         }
         match try_join_all(selectors.iter().map(|selector| self.walk(Some(selector)))).await {
@@ -145,7 +156,7 @@ impl Collection {
     /// The write of name, labels and mark, if one of them differs.
     pub(crate) fn relabel(&self, update: &Update) -> Option<Step> {
         let wanted = update.wanted();
-        let mut body = json!({"labels": labels::marked(&wanted, &update.mark)});
+        let mut body = json!({"labels": labels::marked(&wanted, update.mark.as_ref())});
         if update.differs("name") {
             body["name"] = wanted.get("name").cloned().unwrap_or_default();
         }

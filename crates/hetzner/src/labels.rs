@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
-const PREFIX: &str = "drover/";
 const VERSION: &str = "drover/mark";
 pub(crate) const STACK: &str = "drover/stack";
 pub(crate) const ADDRESS: &str = "drover/address";
@@ -25,13 +24,14 @@ pub(crate) fn read(resource: &mut Resource, mut labels: Labels) {
     resource.mark =
         labels.get(STACK).zip(labels.get(ADDRESS)).and_then(|(stack, key)| Mark::parse(stack, key, protect));
     resource.labels = labels.clone();
-    labels.retain(|key, _| !key.starts_with(PREFIX));
+    labels.retain(|key, _| ![VERSION, STACK, ADDRESS, PROTECT].contains(&key.as_str()));
     resource.spec.insert("labels".to_owned(), json!(labels));
 }
 
 /// The `labels` field of `spec` with `mark` added. A write replaces the whole map.
-pub(crate) fn marked(spec: &Spec, mark: &Mark) -> Value {
+pub(crate) fn marked(spec: &Spec, mark: Option<&Mark>) -> Value {
     let mut labels = spec.get("labels").and_then(Value::as_object).cloned().unwrap_or_default();
+    let Some(mark) = mark else { return labels.into() };
     labels.insert(VERSION.to_owned(), Mark::VERSION.to_string().into());
     labels.insert(STACK.to_owned(), mark.stack().as_str().into());
     labels.insert(ADDRESS.to_owned(), mark.key().into());

@@ -3,6 +3,7 @@
 mod actions;
 mod api;
 mod collection;
+mod doctor;
 mod labels;
 mod server;
 mod ssh_key;
@@ -11,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use drover_core::{
-    Kind, Limits, Problem, Provider, ProviderError, Secret, TaskId, TaskState, text::TimeSpan,
+    Check, Kind, Limits, Problem, Provider, ProviderError, Secret, TaskId, TaskState, Usage, text::TimeSpan,
 };
 use drover_http::{Network, Transport, Trust};
 use schemars::JsonSchema;
@@ -63,6 +64,7 @@ impl HetznerConfig {
 /// One Hetzner Cloud project.
 pub struct Hetzner {
     api: Arc<Api>,
+    trust: Trust,
     task_timeout: Option<TimeSpan>,
 }
 
@@ -74,7 +76,11 @@ impl Hetzner {
 
     /// A provider whose requests go through `transport`.
     pub fn with_transport(config: &HetznerConfig, transport: Arc<dyn Transport>) -> Result<Self, Problem> {
-        Ok(Self { api: Arc::new(Api::new(config, transport)?), task_timeout: config.task_timeout })
+        Ok(Self {
+            api: Arc::new(Api::new(config, transport)?),
+            trust: config.trust.clone(),
+            task_timeout: config.task_timeout,
+        })
     }
 }
 
@@ -98,5 +104,13 @@ impl Provider for Hetzner {
 
     async fn poll(&self, tasks: &[TaskId]) -> Result<Vec<(TaskId, TaskState)>, ProviderError> {
         actions::poll(&self.api, tasks).await
+    }
+
+    fn usage(&self) -> Usage {
+        self.api.client.usage()
+    }
+
+    async fn diagnose(&self) -> Vec<Check> {
+        doctor::diagnose(&self.api, &self.trust).await
     }
 }

@@ -115,9 +115,9 @@ impl Kind for SshKey {
 
     async fn create(&self, spec: &Spec, mark: &Mark, _claim: Option<&str>) -> Result<Step, ProviderError> {
         let KeySpec { name, public_key, .. } = typed(spec)?;
-        Ok(self
-            .keys
-            .create(json!({"name": name, "public_key": public_key, "labels": labels::marked(spec, mark)})))
+        Ok(self.keys.create(
+            json!({"name": name, "public_key": public_key, "labels": labels::marked(spec, Some(mark))}),
+        ))
     }
 
     async fn update(&self, update: &Update) -> Result<Next, ProviderError> {

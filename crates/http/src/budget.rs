@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use drover_core::{Quota, Usage};
 use tokio::{sync::Notify, time::Instant};
 
 /// Who goes first when the budget is short.
@@ -17,23 +18,6 @@ pub enum Priority {
     Poll,
     /// A listing.
     Discovery,
-}
-
-/// What a server says is left of an hourly quota.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Quota {
-    /// The size of the bucket, which refills in an hour.
-    pub per_hour: u32,
-    /// What is in it.
-    pub remaining: u32,
-}
-
-impl Quota {
-    /// A reading of the server's bucket.
-    pub fn new(per_hour: u32, remaining: u32) -> Self {
-        Self { per_hour, remaining }
-    }
 }
 
 /// A token bucket and a cap on concurrent requests.
@@ -54,6 +38,11 @@ struct State {
     in_flight: usize,
     max_in_flight: usize,
     waiting: [usize; 3],
+    sent: [u64; 3],
+    failed: u64,
+    throttled: u64,
+    /// Whether the bucket mirrors a quota that the server has reported.
+    mirrored: bool,
 }
 
 impl Budget {
@@ -68,6 +57,10 @@ impl Budget {
             in_flight: 0,
             max_in_flight: max_in_flight.max(1),
             waiting: [0; 3],
+            sent: [0; 3],
+            failed: 0,
+            throttled: 0,
+            mirrored: false,
         };
         Self { state: Mutex::new(state), lanes: Default::default(), changed: Notify::new() }
     }
@@ -79,6 +72,15 @@ impl Budget {
         state.tokens = state.capacity.min(state.tokens + earned);
         state.refilled = now;
         state
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let (state, mut usage) = (self.state(), Usage::default());
+        [usage.writes, usage.polls, usage.listings] = state.sent;
+        (usage.failed, usage.throttled) = (state.failed, state.throttled);
+        usage.waiting = state.waiting.iter().sum::<usize>() as u64;
+        usage.quota = state.mirrored.then(|| Quota::new(state.capacity as u32, state.tokens as u32));
+        usage
     }
 
     /// Waits for leave to send one request. Dropping the future costs nothing.
@@ -96,6 +98,7 @@ impl Budget {
                 } else if state.tokens >= 1.0 {
                     state.tokens -= 1.0;
                     state.in_flight += 1;
+                    state.sent[lane] += 1;
                     return Permit(self);
                 } else {
                     Some(Duration::from_secs_f64((1.0 - state.tokens) / state.per_second))
@@ -125,6 +128,7 @@ impl Permit<'_> {
     /// Adopts the server's count, which includes what other tools have spent.
     pub(crate) fn observe(&self, quota: Quota) {
         let mut state = self.0.state();
+        state.mirrored = true;
         state.capacity = f64::from(quota.per_hour.max(1));
         state.per_second = state.capacity / 3600.0;
         // The other requests in flight may not be in the server's count yet.
@@ -132,9 +136,14 @@ impl Permit<'_> {
         state.tokens = left.max(0.0) + state.tokens.fract();
     }
 
-    /// The server refused for want of budget, whatever we believed.
-    pub(crate) fn exhausted(&self) {
-        self.0.state().tokens = 0.0;
+    /// Notes that the request failed: if it was `throttled`, for want of budget, whatever we believed.
+    pub(crate) fn failed(&self, throttled: bool) {
+        let mut state = self.0.state();
+        state.failed += 1;
+        if throttled {
+            state.throttled += 1;
+            state.tokens = 0.0;
+        }
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use drover_core::{ErrorClass, Problem, ProviderError};
+use drover_core::{ErrorClass, Problem, ProviderError, Quota, Usage};
 use http::{HeaderValue, StatusCode};
 use tokio::time::Instant;
 
-use crate::{Budget, Quota, Request, Response, Transport, TransportError, trace};
+use crate::{Budget, Request, Response, Transport, TransportError, trace};
 
 /// How one API reports errors and quota.
 pub trait Dialect: Send + Sync + 'static {
@@ -78,7 +78,7 @@ pub fn credential(key: &str, value: &str) -> Result<HeaderValue, Problem> {
 
 /// The client of one account. All its requests draw on one [`Budget`].
 pub struct Client {
-    base: String,
+    pub(crate) base: String,
     transport: Arc<dyn Transport>,
     dialect: Box<dyn Dialect>,
     budget: Budget,
@@ -99,6 +99,11 @@ impl Client {
         timeout: Duration,
     ) -> Self {
         Self { base, transport, dialect: Box::new(dialect), budget, timeout }
+    }
+
+    /// Its requests so far, and its quota.
+    pub fn usage(&self) -> Usage {
+        self.budget.usage()
     }
 
     /// Sends `request` and returns a successful reply.
@@ -140,7 +145,10 @@ impl Client {
             .await
             .unwrap_or_else(|_| Err(TransportError::Broken(format!("no answer within {:?}", self.timeout))))
             .map_err(|error| self.explain(error))
-            .inspect_err(|error| tracing::debug!("{method} {}{target} failed: {error}", self.base))?
+            .inspect_err(|error| {
+                permit.failed(false);
+                tracing::debug!("{method} {}{target} failed: {error}", self.base);
+            })?
             .into();
         let (status, millis) = (response.status.as_u16(), began.elapsed().as_millis());
         tracing::debug!("{method} {}{target} -> {status} in {millis} ms", self.base);
@@ -157,9 +165,7 @@ impl Client {
             }
             None => self.dialect.error(&response),
         };
-        if error.class == ErrorClass::Throttled {
-            permit.exhausted();
-        }
+        permit.failed(error.class == ErrorClass::Throttled);
         Err(Failure { error, status: Some(response.status) })
     }
 

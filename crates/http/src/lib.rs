@@ -5,16 +5,17 @@
 
 mod budget;
 mod client;
+mod contact;
 mod request;
 mod tls;
 mod trace;
 mod transport;
 
-pub use budget::{Budget, Priority, Quota};
+pub use budget::{Budget, Priority};
 pub use client::{Client, Dialect, Failure, base_url, credential};
 pub use request::{Request, Response};
 pub use tls::Trust;
-pub use transport::{Network, Transport, TransportError};
+pub use transport::{Network, Transport, TransportError, is_loopback, root_cause};
 
 /// What every request sends as its `User-Agent`.
 pub const USER_AGENT: &str = concat!("drover/", env!("CARGO_PKG_VERSION"));

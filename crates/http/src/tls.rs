@@ -66,7 +66,9 @@ impl Trust {
         }
     }
 
-    pub(crate) fn client_config(&self) -> Result<ClientConfig, Problem> {
+    /// The TLS settings of a client that believes these certificates.
+    #[doc(hidden)]
+    pub fn client_config(&self) -> Result<ClientConfig, Problem> {
         let provider = Arc::new(crypto::aws_lc_rs::default_provider());
         let verifier =
             Verifier { policy: self.policy()?, provider: provider.clone(), chain: Default::default() };

@@ -67,11 +67,7 @@ impl Network {
 impl Transport for Network {
     async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, TransportError> {
         let request = reqwest::Request::try_from(request).map_err(sort)?;
-        let local = match request.url().host() {
-            Some(url::Host::Ipv4(ip)) => ip.is_loopback(),
-            Some(url::Host::Ipv6(ip)) => ip.is_loopback(),
-            name => name == Some(url::Host::Domain("localhost")),
-        };
+        let local = is_loopback(request.url());
         let mut reply =
             if local { &self.loopback } else { &self.outward }.execute(request).await.map_err(sort)?;
         let mut body = Vec::new();
@@ -89,22 +85,31 @@ impl Transport for Network {
     }
 }
 
+/// Whether `url` names this machine.
+pub fn is_loopback(url: &url::Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(ip)) => ip.is_loopback(),
+        Some(url::Host::Ipv6(ip)) => ip.is_loopback(),
+        name => name == Some(url::Host::Domain("localhost")),
+    }
+}
+
+/// What lies at the bottom of `error`, which is the part that says what happened.
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    // Neither of these two gives the error that it wraps as its `source`.
+    let wrapped: Option<&(dyn Error + 'static)> =
+        match (error.downcast_ref(), error.downcast_ref::<std::io::Error>()) {
+            (Some(rustls::Error::Other(other)), _) => Some(&*other.0),
+            (_, Some(io)) => io.get_ref().map(|inner| inner as _),
+            _ => None,
+        };
+    wrapped.or_else(|| error.source()).map_or(error, root_cause)
+}
+
 fn sort(error: reqwest::Error) -> TransportError {
-    let mut cause: &(dyn Error + 'static) = &error;
-    loop {
-        if let Some(rustls::Error::Other(other)) = cause.downcast_ref()
-            && let Some(untrusted) = other.0.downcast_ref::<Untrusted>()
-        {
-            return TransportError::Untrusted(untrusted.to_string());
-        }
-        // An I/O error's `source` skips the error that it wraps.
-        let wrapped = cause.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref);
-        match wrapped.map(|inner| inner as &(dyn Error + 'static)).or_else(|| cause.source()) {
-            Some(deeper) => cause = deeper,
-            None if error.is_connect() || error.is_builder() => {
-                return TransportError::NotSent(cause.to_string());
-            }
-            None => return TransportError::Broken(cause.to_string()),
-        }
+    match root_cause(&error) {
+        cause if cause.is::<Untrusted>() => TransportError::Untrusted(cause.to_string()),
+        cause if error.is_connect() || error.is_builder() => TransportError::NotSent(cause.to_string()),
+        cause => TransportError::Broken(cause.to_string()),
     }
 }

@@ -14,7 +14,13 @@ pub struct Catalog {
 impl Catalog {
     /// Adds the kinds of the provider called `name`.
     pub fn add(&mut self, name: &str, provider: &dyn Provider) {
-        let kinds = provider.kinds().into_iter().map(|kind| (kind.schema().kind.clone(), kind));
+        self.add_kinds(name, provider.kinds());
+    }
+
+    /// Adds `kinds` as those of the provider called `name`.
+    #[doc(hidden)]
+    pub fn add_kinds(&mut self, name: &str, kinds: Vec<Arc<dyn Kind>>) {
+        let kinds = kinds.into_iter().map(|kind| (kind.schema().kind.clone(), kind));
         self.providers.insert(name.to_owned(), kinds.collect());
     }
 

@@ -6,7 +6,7 @@ use drover_core::{Redactor, text::printable};
 use serde::{Deserialize, Serialize};
 
 /// A place in a file, or some other source of input such as a variable.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Location {
     /// The file's path as it was given, or the other source's name.
@@ -38,7 +38,7 @@ impl fmt::Display for Location {
 }
 
 /// One error.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Diagnostic {
     /// Where.
@@ -60,7 +60,7 @@ impl fmt::Display for Diagnostic {
 }
 
 /// All the errors that were found, in file order.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Diagnostics(Vec<Diagnostic>);
 
 impl Diagnostics {

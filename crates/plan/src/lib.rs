@@ -1,12 +1,14 @@
 //! From manifest files to a plan.
 //!
 //! [`Loader`] reads a manifest, resolves its variables and files, and checks it against a
-//! [`Catalog`] of kinds. [`plan`] then compares what is declared, recorded and observed. It is pure:
+//! [`Catalog`] of kinds. The planner then compares what is declared, recorded and observed. It is pure:
 //! the same inputs give the same [`Plan`], and it does no I/O.
 
 mod catalog;
 mod diagnostic;
 pub mod document;
+mod export;
+mod intent;
 mod manifest;
 mod plan;
 mod planner;
@@ -15,8 +17,13 @@ pub mod template;
 
 pub use catalog::Catalog;
 pub use diagnostic::{Diagnostic, Diagnostics, Location};
-pub use manifest::{Attributes, Declared, Loader, Manifest, json_schema};
+#[doc(hidden)]
+pub use export::{Adoptee, export};
+#[doc(hidden)]
+pub use intent::{Intent, Mandate};
+pub use manifest::{Attributes, Bundle, Declared, Loader, Manifest, json_schema};
 pub use plan::{Change, Held, Notice, Plan, PlanOptions, Summary};
-pub use planner::{Listing, Observed, plan};
+#[doc(hidden)]
+pub use planner::{Listing, Observed, Recorded, plan};
 #[doc(hidden)]
 pub use schedule::{ApplyJob, DeleteJob, Grant, Job, Schedule};

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::Schedule;
 
 /// What a plan is asked to do beyond following its manifest.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PlanOptions {
     /// Delete the whole stack.
@@ -18,6 +18,8 @@ pub struct PlanOptions {
     pub delete_strays: BTreeSet<String>,
     /// Providers at which whatever cannot be seen is confirmed to be gone.
     pub confirm_gone: BTreeSet<String>,
+    /// Read the providers afresh, where the inventory would otherwise do.
+    pub refresh: bool,
 }
 
 impl PlanOptions {
@@ -28,7 +30,7 @@ impl PlanOptions {
 }
 
 /// What an apply would do. Its serialized and debug forms hold no secret, and cannot be applied.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Plan {
     /// The stack.
@@ -41,6 +43,8 @@ pub struct Plan {
     pub notices: Vec<Notice>,
     /// The changes, counted.
     pub summary: Summary,
+    /// How old the oldest listing that it rests on was, in seconds; 0 if all were read for it.
+    pub inventory_age: f64,
     #[serde(skip)]
     pub(crate) schedule: Option<Arc<Schedule>>,
 }
@@ -87,7 +91,7 @@ impl Plan {
 }
 
 /// What happens to one resource.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Change {
     /// Its address.
@@ -117,7 +121,7 @@ impl Change {
 }
 
 /// A resource that is left untouched because acting on it would not be safe.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Held {
     /// Its address.
@@ -127,7 +131,7 @@ pub struct Held {
 }
 
 /// Something that needs no action from this plan.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Notice {
     /// The resource that it concerns, if the stack declares or records one.
@@ -137,7 +141,7 @@ pub struct Notice {
 }
 
 /// Changes counted by action.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each field is named after its action")]
 pub struct Summary {
@@ -146,6 +150,7 @@ pub struct Summary {
     pub replace: usize,
     pub delete: usize,
     pub adopt: usize,
+    pub release: usize,
 }
 
 impl FromIterator<Action> for Summary {
@@ -157,6 +162,7 @@ impl FromIterator<Action> for Summary {
                 Action::Replace => &mut summary.replace,
                 Action::Delete => &mut summary.delete,
                 Action::Adopt => &mut summary.adopt,
+                Action::Release => &mut summary.release,
                 _ => &mut summary.update,
             } += 1;
         }
@@ -166,8 +172,9 @@ impl FromIterator<Action> for Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { create, update, replace, delete, adopt } = self;
+        let Self { create, update, replace, delete, adopt, release } = self;
         write!(f, "{create} to create, {update} to update, {replace} to replace, {delete} to delete")?;
-        if *adopt > 0 { write!(f, ", {adopt} to adopt") } else { Ok(()) }
+        let mut rare = [(adopt, "adopt"), (release, "release")].into_iter().filter(|(count, _)| **count > 0);
+        rare.try_for_each(|(count, verb)| write!(f, ", {count} to {verb}"))
     }
 }

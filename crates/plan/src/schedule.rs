@@ -9,11 +9,13 @@ use drover_core::{Action, Address, FieldChange, Mark, Record};
 use petgraph::{algo::kosaraju_scc, graph::DiGraph};
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, Declared};
+use crate::{Attributes, Declared, Intent};
 
 /// All that the executor needs. It holds secrets, so seal its serialized form.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Schedule {
+    /// What the plan was made from.
+    pub intent: Intent,
     /// The stack's serial in the store when the plan was made.
     pub serial: u64,
     /// The jobs.
@@ -25,9 +27,14 @@ pub struct Schedule {
     /// Records to update although their resources need no write.
     pub remember: Vec<Record>,
     /// Records to drop, since their resources are gone or no longer ours.
-    pub forget: Vec<Address>,
-    /// The manifest's secrets.
-    pub secrets: BTreeSet<String>,
+    pub forget: Vec<Record>,
+}
+
+impl Schedule {
+    pub(crate) fn new(intent: Intent, serial: u64) -> Self {
+        let (jobs, after, known, remember, forget) = Default::default();
+        Self { intent, serial, jobs, after, known, remember, forget }
+    }
 }
 
 impl fmt::Debug for Schedule {
@@ -41,7 +48,7 @@ impl fmt::Debug for Schedule {
 pub enum Job {
     /// Bring a resource in line with its declaration, creating it if need be.
     Apply(Box<ApplyJob>),
-    /// Delete a resource, for good or as the first half of a replacement.
+    /// Delete a resource, for good or as the first half of a replacement; or only release it.
     Delete(Box<DeleteJob>),
     /// Nothing to do; it only passes an order on.
     Pass,
@@ -91,6 +98,13 @@ pub struct DeleteJob {
     pub stray: Option<Mark>,
 }
 
+impl DeleteJob {
+    /// Whether the resource stays, and only its mark goes.
+    pub fn releases(&self) -> bool {
+        self.record.is_amid(Action::Release)
+    }
+}
+
 /// How much an ordering matters. Where orderings contradict each other, the weakest give way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Strength {
@@ -115,6 +129,8 @@ pub(crate) enum Point {
     Deleted(Address),
     /// The stray with this position in the plan is gone.
     Stray(usize),
+    /// The resource with no record that has this position in the plan is released.
+    Unrecorded(usize),
     /// All that depended on this address and are being deleted are gone.
     UsersDeleted(Address),
     /// All that depended on this address and stay have been updated.

@@ -9,6 +9,8 @@ use crate::document::read_text;
 /// The largest file that `${file:PATH}` reads.
 const MAX_FILE_BYTES: usize = 1 << 20;
 
+pub(crate) const FILE_HELP: &str = "a relative path starts from the folder of the file that names it";
+
 /// A cause and its likely fix.
 pub type Complaint = (String, String);
 
@@ -102,10 +104,8 @@ pub(crate) fn variable(name: &str, environment: Environment<'_>) -> Result<Strin
 pub(crate) fn file(path: &str, folder: &Path) -> Result<String, Complaint> {
     let home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     let full = home.unwrap_or_else(|| folder.join(path));
-    read_text(&full, MAX_FILE_BYTES).map_err(|cause| {
-        let help = "a relative path starts from the folder of the file that names it";
-        (format!("cannot read `{}`: {cause}", full.display()), help.to_owned())
-    })
+    read_text(&full, MAX_FILE_BYTES)
+        .map_err(|cause| (format!("cannot read `{}`: {cause}", full.display()), FILE_HELP.to_owned()))
 }
 
 /// Substitutes `${env:NAME}` and `${file:PATH}`, the two forms that a config file may use.

@@ -15,7 +15,7 @@ use crate::{ProxmoxConfig, errors::ProxmoxDialect};
 const TICKET_LIFE: Duration = Duration::from_secs(90 * 60);
 
 pub(crate) struct Api {
-    client: Client,
+    pub(crate) client: Client,
     login: Login,
 }
 

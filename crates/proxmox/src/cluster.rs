@@ -7,7 +7,10 @@ use drover_http::{Priority, Request};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::api::{Api, number};
+use crate::{
+    api::{Api, number},
+    doctor,
+};
 
 /// How long an ID is kept for a create that has not been sent. One that waits longer may have to choose again.
 const RESERVATION: Duration = Duration::from_secs(30 * 60);
@@ -63,13 +66,12 @@ impl Cluster {
 
     /// Lists are filtered by `VM.Audit` without a word, so credentials that lack it see an empty cluster.
     pub(crate) async fn check_sight(&self) -> Result<(), ProviderError> {
-        let Ok(Value::Object(paths)) = self.api.get("/access/permissions").await else { return Ok(()) };
-        if paths.values().any(|privileges| privileges.get("VM.Audit").is_some()) {
-            return Ok(());
+        match self.api.get("/access/permissions").await {
+            Ok(granted @ Value::Object(_)) if doctor::granted_on(&granted, "VM.Audit", "/vms").is_empty() => {
+                Err(ProviderError::new(ErrorClass::Denied, doctor::blindness()))
+            }
+            _ => Ok(()),
         }
-        let cause = "the credentials lack VM.Audit, and so see no guest; grant a role that has it to the user \
-                     and, with privilege separation, to its token";
-        Err(ProviderError::new(ErrorClass::Denied, cause))
     }
 
     pub(crate) async fn nodes(&self) -> Result<Vec<String>, ProviderError> {

@@ -2,6 +2,7 @@
 
 mod api;
 mod cluster;
+mod doctor;
 mod errors;
 mod lxc;
 mod mark;
@@ -13,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use drover_core::{
-    Kind, Limits, Problem, Provider, ProviderError, Secret, TaskId, TaskState, text::TimeSpan,
+    Check, Kind, Limits, Problem, Provider, ProviderError, Secret, TaskId, TaskState, Usage, text::TimeSpan,
 };
 use drover_http::{Network, Transport, Trust};
 use schemars::JsonSchema;
@@ -80,6 +81,7 @@ impl ProxmoxConfig {
 pub struct Proxmox {
     cluster: Arc<Cluster>,
     tasks: Tasks,
+    trust: Trust,
     task_timeout: Duration,
 }
 
@@ -95,6 +97,7 @@ impl Proxmox {
         Ok(Self {
             cluster: Arc::new(Cluster::new(Api::new(config, transport)?, allocations)),
             tasks: Tasks::default(),
+            trust: config.trust.clone(),
             task_timeout: config.task_timeout.map_or(Duration::from_secs(30 * 60), |span| span.0),
         })
     }
@@ -117,5 +120,13 @@ impl Provider for Proxmox {
 
     async fn poll(&self, tasks: &[TaskId]) -> Result<Vec<(TaskId, TaskState)>, ProviderError> {
         self.tasks.poll(&self.cluster.api, tasks).await
+    }
+
+    fn usage(&self) -> Usage {
+        self.cluster.api.client.usage()
+    }
+
+    async fn diagnose(&self) -> Vec<Check> {
+        doctor::diagnose(&self.cluster.api, &self.trust).await
     }
 }

@@ -20,7 +20,11 @@ pub(crate) fn split(description: &str) -> (String, Option<Mark>) {
     (text.join("\n").trim().to_owned(), description.lines().rev().find_map(parse))
 }
 
-pub(crate) fn join(text: &str, mark: &Mark) -> String {
+/// `description` with `mark` in place of any that it has. The user's text stays as it is.
+pub(crate) fn join(description: &str, mark: Option<&Mark>) -> String {
+    let text: String = description.split_inclusive('\n').filter(|line| parse(line).is_none()).collect();
+    let text = text.trim_end_matches('\n');
+    let Some(mark) = mark else { return text.to_owned() };
     let protect = if mark.protect() { " protect=true" } else { "" };
     let line = format!("drover/{} stack={} address={}{protect}", Mark::VERSION, mark.stack(), mark.key());
     if text.is_empty() { line } else { format!("{text}\n\n{line}") }
@@ -33,7 +37,7 @@ mod tests {
     #[test]
     fn a_mark_survives_edits_around_it_and_later_versions() {
         let mark = Mark::parse("shop", "web.2", true).unwrap();
-        assert_eq!(join("hi", &mark), "hi\n\ndrover/1 stack=shop address=web.2 protect=true");
+        assert_eq!(join("hi", Some(&mark)), "hi\n\ndrover/1 stack=shop address=web.2 protect=true");
         let edited = "hi\r\ndrover/7 stack=shop new=x address=web.2 protect=true \r\nmore\n";
         assert_eq!(split(edited), ("hi\nmore".to_owned(), Some(mark)));
         assert_eq!(split("drover/1 is a tool"), ("drover/1 is a tool".to_owned(), None));

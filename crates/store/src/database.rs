@@ -27,6 +27,7 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE INDEX running_operations ON operations (state) WHERE state = 'running';
     CREATE TABLE journal (seq INTEGER PRIMARY KEY, operation TEXT NOT NULL, time TEXT NOT NULL, message TEXT NOT NULL);
     CREATE INDEX journal_by_operation ON journal (operation);
+    CREATE TABLE orders (stack TEXT NOT NULL, purpose TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (stack, purpose));
 "];
 
 /// One part of a commit.
@@ -39,6 +40,27 @@ pub enum Write {
     Forget(Stack, Address),
     /// Stores how an operation stands, and adds a line to its journal.
     Journal(Box<Operation>, String),
+    /// Stores a stack's order, which is sealed already, or drops it.
+    Order(Stack, Purpose, Option<Vec<u8>>),
+}
+
+/// What a supervisor is to do for a stack without being asked again.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Finish an apply that it accepted.
+    Resume,
+    /// Undo drift.
+    Revert,
+}
+
+impl Purpose {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Resume => "resume",
+            Self::Revert => "revert",
+        }
+    }
 }
 
 /// The records as of one moment.
@@ -52,8 +74,8 @@ pub struct Snapshot {
 }
 
 /// Which operations to list.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct OperationFilter {
     /// Only the one with this ID.
@@ -76,6 +98,8 @@ struct Sealed {
 pub(crate) struct Database {
     connection: Connection,
     sealer: Arc<Sealer>,
+    /// The latest snapshot, which holds for as long as its serials do.
+    latest: Arc<Snapshot>,
 }
 
 /// Lets `?` serve both SQL errors and our own inside this file.
@@ -145,7 +169,7 @@ impl Database {
             connection.pragma_update(None, "query_only", true)?;
             match format(&connection)? {
                 0 => Self::migrate(Connection::open_in_memory()?, sealer),
-                _ => Ok(Self { connection, sealer }),
+                _ => Ok(Self { connection, sealer, latest: Arc::default() }),
             }
         })
         .map_err(naming(path))
@@ -158,7 +182,7 @@ impl Database {
             transaction.pragma_update(None, "user_version", index as u32 + 1)?;
             transaction.commit()?;
         }
-        Ok(Self { connection, sealer })
+        Ok(Self { connection, sealer, latest: Arc::default() })
     }
 
     /// We hold the lock, so an operation that is still running belongs to a process that died.
@@ -195,6 +219,17 @@ impl Database {
                         journal(&transaction, operation, message)?;
                         continue;
                     }
+                    Write::Order(stack, purpose, sealed) => {
+                        let key = [stack.as_str(), purpose.as_str()];
+                        transaction.execute("DELETE FROM orders WHERE stack = ? AND purpose = ?", key)?;
+                        if let Some(sealed) = sealed {
+                            transaction.execute(
+                                "INSERT INTO orders VALUES (?, ?, ?)",
+                                params![key[0], key[1], sealed],
+                            )?;
+                        }
+                        continue;
+                    }
                 };
                 transaction
                     .prepare_cached("INSERT INTO stacks VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET serial = stacks.serial + 1")?
@@ -211,13 +246,32 @@ impl Database {
         Ok(serial.optional().map_err(StoreError::sql)?.map_or(0, i64::unsigned_abs))
     }
 
-    pub(crate) fn snapshot(&mut self) -> Result<Snapshot, StoreError> {
+    pub(crate) fn ordered(&mut self, purpose: Purpose) -> Result<Vec<Stack>, StoreError> {
+        attempt(|| {
+            let mut select = self
+                .connection
+                .prepare_cached("SELECT stack FROM orders WHERE purpose = ? ORDER BY stack")?;
+            let names = select.query_map([purpose.as_str()], |row| row.get::<_, String>(0))?;
+            names.map(|name| Ok(serde_json::from_value(name?.into())?)).collect()
+        })
+    }
+
+    pub(crate) fn order(&mut self, stack: &Stack, purpose: Purpose) -> Result<Option<Vec<u8>>, StoreError> {
+        let select = "SELECT sealed FROM orders WHERE stack = ? AND purpose = ?";
+        let sealed = self.connection.query_row(select, [stack.as_str(), purpose.as_str()], |row| row.get(0));
+        sealed.optional().map_err(StoreError::sql)
+    }
+
+    pub(crate) fn snapshot(&mut self) -> Result<Arc<Snapshot>, StoreError> {
         attempt(|| {
             let transaction = self.connection.transaction()?;
-            let serials = transaction
+            let serials: BTreeMap<String, u64> = transaction
                 .prepare("SELECT name, serial FROM stacks")?
                 .query_map([], |row| Ok((row.get(0)?, row.get(1).map(i64::unsigned_abs)?)))?
                 .collect::<Result<_, _>>()?;
+            if serials == self.latest.serials {
+                return Ok(self.latest.clone());
+            }
             let mut statement =
                 transaction.prepare("SELECT body, sealed FROM records ORDER BY stack, address")?;
             let (mut rows, mut records) = (statement.query([])?, Vec::new());
@@ -231,7 +285,8 @@ impl Database {
                 }
                 records.push(record);
             }
-            Ok(Snapshot { records, serials })
+            self.latest = Arc::new(Snapshot { records, serials });
+            Ok(self.latest.clone())
         })
     }
 

@@ -11,20 +11,23 @@ mod seal;
 mod writer;
 
 use std::{
+    io::{BufReader, BufWriter},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
 
-use drover_core::{Operation, OperationState, Secret};
+use drover_core::{Operation, OperationState, Secret, Stack};
+use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{database::Database, lock::Lock, seal::Sealer, writer::Writer};
 pub use crate::{
-    database::{OperationFilter, Snapshot, Write},
+    database::{OperationFilter, Purpose, Snapshot, Write},
     error::StoreError,
 };
 
 /// How to open a store on disk.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoreOptions {
     folder: PathBuf,
     sealing_key: Option<Secret>,
@@ -58,6 +61,11 @@ impl StoreOptions {
         let sealer = self.sealer();
         let database = Database::open_for_reading(&self.folder.join(DATABASE), sealer.clone())?;
         Ok(Store::new(Backend::Thread(Writer::start(database, None)?), sealer, Some(self.folder.clone())))
+    }
+
+    /// The state folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     fn sealer(&self) -> Arc<Sealer> {
@@ -131,15 +139,28 @@ impl Store {
 
     /// The records of all stacks, as of one moment.
     #[doc(hidden)]
-    pub async fn snapshot(&self) -> Result<Snapshot, StoreError> {
+    pub async fn snapshot(&self) -> Result<Arc<Snapshot>, StoreError> {
         self.read(Database::snapshot).await
     }
 
     /// How often the records of `stack` have changed.
     #[doc(hidden)]
-    pub async fn serial(&self, stack: &drover_core::Stack) -> Result<u64, StoreError> {
+    pub async fn serial(&self, stack: &Stack) -> Result<u64, StoreError> {
         let stack = stack.clone();
         self.read(move |database| database.serial(&stack)).await
+    }
+
+    /// The stacks that have an order for `purpose`.
+    #[doc(hidden)]
+    pub async fn ordered(&self, purpose: Purpose) -> Result<Vec<Stack>, StoreError> {
+        self.read(move |database| database.ordered(purpose)).await
+    }
+
+    /// A stack's order for `purpose`, sealed.
+    #[doc(hidden)]
+    pub async fn order(&self, stack: &Stack, purpose: Purpose) -> Result<Option<Vec<u8>>, StoreError> {
+        let stack = stack.clone();
+        self.read(move |database| database.order(&stack, purpose)).await
     }
 
     /// The operations that `filter` selects, newest first.
@@ -153,15 +174,19 @@ impl Store {
         Ok(operations)
     }
 
-    /// Encrypts `plain` so that only this store's key opens it.
+    /// `value` as deflated JSON that only this store's key opens.
     #[doc(hidden)]
-    pub fn seal(&self, plain: &[u8]) -> Result<Vec<u8>, StoreError> {
-        self.0.sealer.seal(plain)
+    pub fn seal(&self, value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
+        let mut packer = BufWriter::new(DeflateEncoder::new(Vec::new(), Compression::fast()));
+        serde_json::to_writer(&mut packer, value).map_err(|error| StoreError::Failed(error.to_string()))?;
+        let packed = packer.into_inner().map_err(std::io::Error::from).and_then(DeflateEncoder::finish);
+        self.0.sealer.seal(&packed.map_err(|error| StoreError::Failed(error.to_string()))?)
     }
 
     /// Reverses [`Store::seal`].
     #[doc(hidden)]
-    pub fn unseal(&self, sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
-        self.0.sealer.unseal(sealed)
+    pub fn unseal<T: DeserializeOwned>(&self, sealed: &[u8]) -> Result<T, StoreError> {
+        let packed = self.0.sealer.unseal(sealed)?;
+        serde_json::from_reader(BufReader::new(DeflateDecoder::new(&packed[..]))).map_err(StoreError::json)
     }
 }

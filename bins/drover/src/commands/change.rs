@@ -1,93 +1,34 @@
-//! `plan`, `apply` and `destroy`.
+//! `plan`, `apply`, `destroy`, `release` and `cancel`.
 
-use std::{io::Write, path::Path, process::ExitCode};
+use std::{io::Write, process::ExitCode};
 
-use anyhow::{Context as _, Result, anyhow, bail};
-use drover_actors::{Engine, EventKind, Loader, Manifest, Plan, PlanOptions};
-use drover_core::text::printable;
+use anyhow::{Context as _, Result, bail};
+use drover_actors::{Plan, Release, RunState};
 use drover_plan::document::read_text;
 use tokio::time::Instant;
 
-use super::Context;
+use super::{
+    context::{Backend, Context},
+    draft::{Draft, Holder, MAX_SAVED_PLAN_BYTES},
+};
 use crate::{
-    cli::{ApplyArgs, Consent, DestroyArgs, Inputs, PlanArgs},
-    render::{self, note, progress::Progress, say},
+    cli::{ApplyArgs, Consent, DestroyArgs, PlanArgs, ReleaseArgs},
+    render::{self, note, say},
 };
 
 /// The exit code of `--detailed-exitcode` when there are changes.
 const CHANGES: u8 = 2;
 /// The exit code after Ctrl-C, by the shell's convention.
 const INTERRUPTED: u8 = 130;
-const MAX_SAVED_PLAN_BYTES: usize = 2 << 30;
 
 fn success(plan: &Plan, detailed: bool) -> ExitCode {
     if detailed && !plan.changes.is_empty() { CHANGES.into() } else { ExitCode::SUCCESS }
 }
 
-/// Ctrl-C and SIGTERM, caught from the moment that this is made.
-pub(super) struct Signals {
-    #[cfg(unix)]
-    streams: [tokio::signal::unix::Signal; 2],
-}
-
-impl Signals {
-    pub(super) fn catch() -> std::io::Result<Self> {
-        #[cfg(unix)]
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self {
-            #[cfg(unix)]
-            streams: [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?],
-        })
-    }
-
-    pub(super) async fn next(&mut self) {
-        #[cfg(unix)]
-        {
-            let [interrupt, terminate] = &mut self.streams;
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        }
-        #[cfg(not(unix))]
-        let _ = tokio::signal::ctrl_c().await;
-    }
-}
-
 impl Context {
-    fn manifest(&self, file: &Path, inputs: &Inputs) -> Result<Manifest> {
-        let catalog = self.config.catalog();
-        Ok(inputs
-            .vars
-            .iter()
-            .fold(Loader::new(&catalog), |loader, (name, value)| loader.var(name, value))
-            .load(file)?)
-    }
-
-    async fn make_plan(
-        &self,
-        engine: &Engine,
-        manifest: &Manifest,
-        inputs: &Inputs,
-        destroy: bool,
-    ) -> Result<Plan> {
-        let mut options = PlanOptions::default();
-        options.destroy = destroy;
-        options.delete_strays.extend(inputs.delete_stray.iter().cloned());
-        options.confirm_gone.extend(inputs.confirm_gone.iter().cloned());
-        let mut events = engine.events();
-        let mut planning = std::pin::pin!(engine.plan(manifest, &options));
-        loop {
-            tokio::select! {
-                plan = &mut planning => return plan.map_err(|error| self.explain(error)),
-                Some(event) = events.next() => if let EventKind::Waiting { reason, .. } = event.kind {
-                    note(format_args!("Waiting for {}", printable(&reason)));
-                },
-            }
-        }
-    }
-
     pub(super) async fn plan(&self, arguments: &PlanArgs) -> Result<ExitCode> {
-        let manifest = self.manifest(&arguments.file, &arguments.inputs)?;
-        let engine = self.engine(self.config.store.open_read_only()?).await?;
-        let plan = self.make_plan(&engine, &manifest, &arguments.inputs, arguments.destroy).await?;
+        let draft = self.draft(&arguments.file, &arguments.inputs, arguments.destroy, false).await?;
+        let plan = &draft.plan;
         if let Some(path) = &arguments.out {
             let is_plan = |text: String| text.is_empty() || text.contains("\"sealed\"");
             if path.is_file() && !read_text(path, MAX_SAVED_PLAN_BYTES).is_ok_and(is_plan) {
@@ -96,93 +37,103 @@ impl Context {
                     path.display()
                 );
             }
-            std::fs::write(path, engine.save_plan(&plan)?)
+            std::fs::write(path, draft.saved()?)
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         if self.json {
-            render::json(&plan)?;
+            render::json(plan)?;
         } else {
-            say(render::plan::text(&plan));
+            say(render::plan::text(plan));
+            if plan.inventory_age > 0.0 {
+                let age = render::duration(plan.inventory_age);
+                say(format_args!("This rests on an inventory that is {age} old; `--refresh` reads afresh."));
+            }
             arguments.out.iter().for_each(|path| {
                 say(format_args!("Saved. Carry it out with `drover apply {}`.", path.display()))
             });
         }
-        Ok(if plan.held.is_empty() { success(&plan, arguments.detailed_exitcode) } else { ExitCode::FAILURE })
+        Ok(if plan.held.is_empty() { success(plan, arguments.detailed_exitcode) } else { ExitCode::FAILURE })
     }
 
     pub(super) async fn apply(&self, arguments: &ApplyArgs) -> Result<ExitCode> {
         let ApplyArgs { saved, file, consent, inputs } = arguments;
         if let Some(file) = file {
-            return self.change(file, inputs, *consent, false).await;
+            return self.carry_out(self.draft(file, inputs, false, true).await?, *consent, "Apply").await;
         }
         let path = saved.as_deref().context("give a manifest with `-f`, or a saved plan")?;
-        let text = read_text(path, MAX_SAVED_PLAN_BYTES)
-            .map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
-        let engine = self.engine(self.config.store.open()?).await?;
-        let plan = engine.load_plan(&text).with_context(|| path.display().to_string())?;
-        self.carry_out(engine, &plan, Consent { yes: true, ..*consent }, "Apply").await
+        self.carry_out(self.draft_saved(path).await?, Consent { yes: true, ..*consent }, "Apply").await
     }
 
     pub(super) async fn destroy(&self, arguments: &DestroyArgs) -> Result<ExitCode> {
-        self.change(
-            &arguments.file,
-            &arguments.inputs,
-            Consent { allow_destroy: true, ..arguments.consent },
-            true,
-        )
-        .await
+        let draft = self.draft(&arguments.file, &arguments.inputs, true, true).await?;
+        self.carry_out(draft, Consent { allow_destroy: true, ..arguments.consent }, "Destroy").await
     }
 
-    async fn change(
-        &self,
-        file: &Path,
-        inputs: &Inputs,
-        consent: Consent,
-        destroy: bool,
-    ) -> Result<ExitCode> {
-        let manifest = self.manifest(file, inputs)?;
-        let engine = self.engine(self.config.store.open()?).await?;
-        let plan = self.make_plan(&engine, &manifest, inputs, destroy).await?;
-        self.carry_out(engine, &plan, consent, if destroy { "Destroy" } else { "Apply" }).await
-    }
-
-    async fn carry_out(&self, engine: Engine, plan: &Plan, consent: Consent, verb: &str) -> Result<ExitCode> {
-        if !self.json {
-            say(render::plan::text(plan));
-        } else if !consent.yes || !plan.notices.is_empty() {
-            note(render::plan::text(plan));
+    pub(super) async fn release(&self, arguments: ReleaseArgs) -> Result<ExitCode> {
+        let mut release = Release::default();
+        (release.resources, release.stack) = (arguments.resources, arguments.stack);
+        let consent = Consent { yes: arguments.yes, ..Consent::default() };
+        let code = self.carry_out(self.draft_release(release).await?, consent, "Release").await?;
+        if code == ExitCode::SUCCESS {
+            note(
+                "Now take what was released out of its manifest, or the next apply will adopt it or make another.",
+            );
         }
-        obtain(consent, plan)?;
-        let (mut signals, began) = (Signals::catch()?, Instant::now());
+        Ok(code)
+    }
+
+    pub(super) async fn cancel(&self, wanted: &str) -> Result<ExitCode> {
+        let Backend::Supervisor(client) = &self.backend else {
+            bail!("no supervisor is running here; an apply that runs alone stops on Ctrl-C or SIGTERM");
+        };
+        let (mut applies, mut cancelled) = (client.applies().await?, Vec::new());
+        applies.retain(|one| {
+            matches!(one.state, RunState::Waiting | RunState::Running)
+                && [&*one.id, one.stack.as_str()].contains(&wanted.trim())
+        });
+        for apply in &applies {
+            cancelled.push(client.cancel(&apply.id).await?);
+        }
+        match cancelled.first() {
+            None => bail!("no apply of a stack `{wanted}`, or with that ID, is under way"),
+            Some(_) if self.json => render::json(&cancelled)?,
+            Some(apply) => say(format_args!(
+                "Stopped. What was sent goes on at the providers; apply stack {} again to resume.",
+                apply.stack
+            )),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn carry_out(
+        &self,
+        Draft { plan, holder }: Draft,
+        consent: Consent,
+        verb: &str,
+    ) -> Result<ExitCode> {
+        if !self.json {
+            say(render::plan::text(&plan));
+        } else if !consent.yes || !plan.notices.is_empty() {
+            note(render::plan::text(&plan));
+        }
+        obtain(consent, &plan)?;
+        let began = Instant::now();
         if !self.json && !plan.changes.is_empty() {
             say("");
         }
         // Even a plan with no changes runs, to bring the records up to date.
-        let mut run = engine.apply(plan)?;
-        let (mut progress, mut stopping) = (Progress::new(plan, self.json), false);
-        loop {
-            tokio::select! {
-                event = run.next_event() => match event {
-                    Some(event) => progress.show(&event),
-                    None => break,
-                },
-                () = signals.next() => {
-                    if std::mem::replace(&mut stopping, true) {
-                        return Ok(INTERRUPTED.into());
-                    }
-                    run.canceller().cancel();
-                    progress.print("Stopping: no new step will start.");
-                }
+        let report = match holder {
+            Holder::Own(engine) => self.follow_own(engine, &plan).await?,
+            Holder::Supervisor(client, saved) => {
+                self.follow_supervisor(&client, &plan, &saved, consent.allow_destroy || !consent.yes).await?
             }
-        }
-        drop(progress);
-        let report = run.finish().await.map_err(|error| self.explain(error))?;
-        engine.shutdown().await;
+        };
+        let Some(report) = report else { return Ok(INTERRUPTED.into()) };
         if !plan.is_empty() {
             render::progress::report(&report, verb, began.elapsed().as_secs_f64(), self.json);
         }
         Ok(match (report.is_success(), report.interrupted) {
-            (true, _) => success(plan, consent.detailed_exitcode),
+            (true, _) => success(&plan, consent.detailed_exitcode),
             (false, 0) => ExitCode::FAILURE,
             (false, _) => INTERRUPTED.into(),
         })

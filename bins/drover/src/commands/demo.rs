@@ -1,6 +1,6 @@
 //! `demo`: the real commands, over real sockets, against the simulators.
 
-use std::{fs, net::Ipv4Addr, process::ExitCode, time::Duration};
+use std::{fs, io::Write, net::Ipv4Addr, path::Path, process::ExitCode, time::Duration};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
@@ -9,12 +9,8 @@ use drover_core::Redactor;
 use drover_sim::{Options, Simulator};
 use serde_json::json;
 
-use super::{Context, change::Signals};
-use crate::{
-    cli::{Cli, Command},
-    config::{Config, variables::Variables},
-    render::say,
-};
+use super::supervise::{Source, Supervisor};
+use crate::{cli::Cli, config::variables::Variables, render::say};
 
 const TOKEN: &str = "demo@pve!demo=not-a-real-secret";
 const GROWN: &str = "--var webs=3 --var web_type=cx33 --var db_disk=16G";
@@ -44,12 +40,8 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
     )?;
     fs::write(folder.path().join("ca.pem"), office.ca_pem().unwrap_or_default())?;
     fs::write(&manifest, include_str!("demo.yaml"))?;
-    // No variables: nothing in the user's environment may point the demo at a real provider or store.
-    let context = Context {
-        config: Config::load(Some(&config), &Variables::new(), redactor)?,
-        redactor: redactor.clone(),
-        json: false,
-    };
+    // Nothing in the user's environment may point the demo at a real provider, store or supervisor.
+    let variables = Variables::new();
 
     let show = async |caption: &str, line: &str| -> Result<()> {
         say(format_args!(
@@ -60,13 +52,9 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
         let words = line
             .split(' ')
             .map(|word| if word == "demo.yaml" { manifest.as_os_str() } else { word.as_ref() });
-        let code = match Cli::try_parse_from(words)?.command {
-            Command::Plan(arguments) => context.plan(&arguments).await?,
-            Command::Apply(arguments) => context.apply(&arguments).await?,
-            Command::Destroy(arguments) => context.destroy(&arguments).await?,
-            Command::Ls(arguments) => context.ls(&arguments).await?,
-            _ => ExitCode::FAILURE,
-        };
+        let mut cli = Cli::try_parse_from(words)?;
+        (cli.global.config, cli.global.addr) = (Some(config.clone()), None);
+        let code = Box::pin(super::run(cli, &variables, redactor)).await?;
         ensure!(code == ExitCode::SUCCESS, "the demo stopped at `{line}`");
         Ok(())
     };
@@ -94,16 +82,21 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
     .await?;
     expect(3)?;
     show("One inventory of both providers, with the machines that were there before.", "drover ls").await?;
+    let database = proxmox.state()["guests"][PRELOAD as usize]["vmid"].take();
+    proxmox
+        .control(json!({"do": "edit", "vmid": database, "config": {"memory": "4096"}}))
+        .map_err(|cause| anyhow!(cause))?;
+    show("Somebody has just changed the database by hand.", "drover ls --drifted").await?;
     if keep {
-        say(format_args!(
-            "\nThe fleet stays up until Ctrl-C. In another terminal:\n\n  cd {}\n  drover show db",
-            folder.path().display()
-        ));
-        Signals::catch()?.next().await;
-        return Ok(ExitCode::SUCCESS);
+        return serve(&config, redactor).await;
     }
     show(
-        "Add a server, change their type and grow a disk.",
+        "A machine that was there before can be adopted as it is.",
+        "drover export --unmanaged --provider cloud",
+    )
+    .await?;
+    show(
+        "Add a server, change their type, grow a disk and undo the drift.",
         &format!("drover apply -f demo.yaml --yes {GROWN}"),
     )
     .await?;
@@ -120,7 +113,27 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
     show("What Drover did not make is untouched.", "drover ls").await?;
     say(format_args!(
         "\n{}",
-        style("Done. `drover demo --keep` leaves the fleet up to try commands on.").green()
+        style("Done. `drover demo --keep` leaves the fleet up, with a supervisor and its page.").green()
     ));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Supervises the demo's fleet until Ctrl-C.
+async fn serve(config: &Path, redactor: &Redactor) -> Result<ExitCode> {
+    let token = format!("demo-{:032x}", fastrand::u128(..));
+    writeln!(
+        fs::File::options().append(true).open(config)?,
+        "\n[api]\nlisten = \"127.0.0.1:0\"\ntoken = \"{token}\""
+    )?;
+    let variables = Variables::new();
+    let supervisor =
+        Supervisor::start(Source { file: Some(config), variables: &variables, redactor }).await?;
+    say(format_args!(
+        "\nThe fleet stays up under a supervisor until Ctrl-C.\n\n  Page:  {}\n  Token: {token}\n\n\
+         In another terminal, while you watch the page:\n\n  cd {}\n  drover apply -f demo.yaml --var webs=5",
+        supervisor.url.as_deref().unwrap_or_default(),
+        config.parent().unwrap_or(config).display()
+    ));
+    supervisor.serve(Duration::ZERO).await;
     Ok(ExitCode::SUCCESS)
 }

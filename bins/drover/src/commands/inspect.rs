@@ -1,95 +1,129 @@
-//! `ls`, `show` and `ops`.
+//! `ls`, `show`, `export`, `ops` and `events`.
 
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use drover_actors::{Fleet, FleetFilter, Item, OperationFilter};
-use drover_core::text::suggest;
-use drover_plan::Diagnostics;
+use drover_actors::{FleetFilter, OperationFilter};
+use drover_core::text::{printable, suggest};
 
-use super::Context;
+use super::context::{Backend, Context, Feed};
 use crate::{
-    cli::{LsArgs, OpsArgs, Scope, ShowArgs},
-    providers::TYPES,
+    cli::{ExportArgs, LsArgs, OpsArgs, Scope, ShowArgs},
     render::{self, note, say, tables},
+    signals::Signals,
 };
 
-impl Context {
-    async fn fleet(&self, scope: &Scope, mut filter: FleetFilter) -> Result<Fleet> {
-        if self.config.providers.is_empty() {
-            let variables: Vec<&str> = TYPES.iter().map(|provider| provider.advice).collect();
-            bail!(
-                "no provider is configured; add one to drover.toml, or with no such file set {}",
-                variables.join(", or ")
-            );
-        }
-        (filter.kind, filter.provider) = (scope.kind.clone(), scope.provider.clone());
-        let engine = self.engine(self.config.store.open_read_only()?).await?;
-        engine.fleet(&filter).await.map_err(|error| self.explain(error))
-    }
-
-    /// Fails if a provider could not be listed, so that a partial answer never passes for a whole one.
-    fn check_complete(&self, fleet: &Fleet) -> Result<ExitCode> {
-        Diagnostics::check(
-            fleet.errors.iter().map(|(name, error)| self.config.blame(name, error)).collect(),
-        )?;
-        Ok(ExitCode::SUCCESS)
-    }
-
-    pub(super) async fn ls(&self, arguments: &LsArgs) -> Result<ExitCode> {
+impl Scope {
+    fn filter(&self) -> FleetFilter {
         let mut filter = FleetFilter::default();
-        (filter.selector, filter.unmanaged, filter.drifted) =
-            (arguments.selector.clone(), arguments.unmanaged, arguments.drifted);
-        let fleet = self.fleet(&arguments.scope, filter).await?;
+        (filter.kind, filter.provider, filter.refresh) =
+            (self.kind.clone(), self.provider.clone(), self.refresh);
+        filter
+    }
+}
+
+impl LsArgs {
+    fn filter(&self) -> FleetFilter {
+        let mut filter = self.scope.filter();
+        (filter.selector, filter.unmanaged, filter.drifted, filter.all) =
+            (self.selector.clone(), self.unmanaged, self.drifted, self.all);
+        filter
+    }
+}
+
+impl Context {
+    pub(super) async fn ls(&self, arguments: &LsArgs) -> Result<ExitCode> {
+        let fleet = self.fleet(&arguments.filter()).await?;
         match (self.json, fleet.items.is_empty()) {
             (true, _) => render::json(&fleet.items)?,
-            (false, false) => say(tables::fleet(&fleet.items)),
+            (false, false) => say(tables::fleet(&fleet.items, arguments.drifted)),
             (false, true) if fleet.errors.is_empty() => note("No resources match."),
             (false, true) => {}
         }
-        self.check_complete(&fleet)
+        self.check_complete(&fleet).map(|()| ExitCode::SUCCESS)
     }
 
     pub(super) async fn show(&self, arguments: &ShowArgs) -> Result<ExitCode> {
-        let fleet = self.fleet(&arguments.scope, FleetFilter::default()).await?;
-        let wanted = arguments.resource.trim();
-        let by_address = |item: &&Item| {
-            let address = item.address.as_ref().zip(item.stack.as_ref()).filter(|_| item.managed);
-            address
-                .is_some_and(|(address, stack)| wanted == address || wanted == format!("{stack}/{address}"))
-        };
-        let by_name = |item: &&Item| item.status != "gone" && (wanted == item.id || wanted == item.name);
-        let mut found: Vec<&Item> = fleet.items.iter().filter(by_address).collect();
-        if found.is_empty() {
-            found = fleet.items.iter().filter(by_name).collect();
+        let (wanted, mut filter) = (arguments.resource.trim(), arguments.scope.filter());
+        filter.resource = Some(wanted.to_owned());
+        let mut fleet = self.fleet(&filter).await?;
+        // Its ID, or its name, may be another's by now.
+        if fleet
+            .items
+            .iter()
+            .any(|item| item.status != "gone" && [&item.id, &item.name].iter().any(|word| *word == wanted))
+        {
+            fleet.items.retain(|item| item.status != "gone");
         }
-        match found.as_slice() {
+        match fleet.items.as_slice() {
             [item] if self.json => render::json(item)?,
             [item] => say(tables::item(item)),
             [] => {
                 self.check_complete(&fleet)?;
-                let known = fleet
-                    .items
+                let all = self.fleet(&arguments.scope.filter()).await?.items;
+                let known = all
                     .iter()
                     .flat_map(|item| item.address.as_deref().into_iter().chain([item.name.as_str()]));
                 bail!("no resource has the address, name or ID `{wanted}`; {}", suggest(wanted, known));
             }
-            several => {
-                let several: Vec<Item> = several.iter().map(|item| (*item).clone()).collect();
-                bail!(
-                    "`{wanted}` could mean any of these; give STACK/ADDRESS or the ID, or add `--kind` or `--provider`\n{}",
-                    tables::fleet(&several)
-                );
-            }
+            several => bail!(
+                "`{wanted}` could mean any of these; give STACK/ADDRESS or the ID, or add `--kind` or `--provider`\n{}",
+                tables::fleet(several, false)
+            ),
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    pub(super) async fn export(&self, arguments: ExportArgs) -> Result<ExitCode> {
+        let mut filter = arguments.filters.filter();
+        filter.resource = arguments.resource;
+        let export = self.exported(&filter, arguments.stack).await?;
+        export.notices.iter().for_each(|notice| note(format_args!("warning: {}", printable(notice))));
+        // Applied under the name of a stack that exists, an empty manifest would delete all of it.
+        if export.resources == 0 {
+            bail!(
+                "no unmanaged resource matches, so there is nothing to export; `drover ls --unmanaged` lists them"
+            );
+        }
+        if self.json {
+            render::json(&export)?;
+        } else {
+            say(export.manifest.trim_end());
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    pub(super) async fn events(&self) -> Result<ExitCode> {
+        let mut signals = Signals::catch()?;
+        let (mut feed, _engine) = match &self.backend {
+            Backend::Supervisor(client) => (Feed::Supervisor(Box::new(client.events().await?)), None),
+            Backend::Alone(config) => {
+                config.require_provider()?;
+                note(
+                    "No supervisor is running, so this watches the providers itself, and sees drift but no apply.",
+                );
+                let engine = self.engine(config, false)?.watch().start().await?;
+                (Feed::Own(engine.events()), Some(engine))
+            }
+        };
+        loop {
+            let event = tokio::select! {
+                event = feed.next() => event?,
+                _ = signals.next() => return Ok(ExitCode::SUCCESS),
+            };
+            let Some(event) = event else { bail!("the supervisor has stopped") };
+            let line = if self.json { render::json_line(&event) } else { render::events::line(&event) };
+            if !render::is_heard(line) {
+                return Ok(ExitCode::SUCCESS);
+            }
+        }
     }
 
     pub(super) async fn ops(&self, arguments: OpsArgs) -> Result<ExitCode> {
         let mut filter = OperationFilter::default();
         (filter.stack, filter.address) = (arguments.stack, arguments.address);
         (filter.id, filter.limit) = (arguments.id.clone(), Some(arguments.limit));
-        let operations = self.config.store.open_read_only()?.operations(filter).await?;
+        let operations = self.operations(filter).await?;
         match (arguments.id, operations.first()) {
             (Some(id), None) => bail!("no operation has the ID `{id}`; `drover ops` lists them"),
             (Some(_), Some(operation)) if self.json => render::json(operation)?,

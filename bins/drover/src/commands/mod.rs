@@ -1,64 +1,55 @@
 //! What each command does.
 
 mod change;
+mod context;
 mod demo;
+pub(crate) mod doctor;
+mod draft;
+mod follow;
 mod inspect;
+mod supervise;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::CommandFactory;
-use drover_actors::{Engine, Error, Store};
 use drover_core::{Redactor, text::suggest};
-use drover_plan::Diagnostics;
 
+use self::{
+    context::Context,
+    supervise::{Source, Supervisor},
+};
 use crate::{
     cli::{Cli, Command},
-    config::{self, Config, variables},
+    config::{self, variables::Variables},
     providers::TYPES,
     render,
 };
 
-/// What the commands that touch providers share.
-struct Context {
-    config: Config,
-    redactor: Redactor,
-    json: bool,
-}
-
-impl Context {
-    async fn engine(&self, store: Store) -> Result<Engine> {
-        let builder = Engine::builder(store).redactor(self.redactor.clone());
-        let builder = self
-            .config
-            .providers
-            .iter()
-            .fold(builder, |builder, (name, provider)| builder.shared_provider(name, provider.clone()));
-        Ok(builder.start().await?)
-    }
-
-    /// Gives an engine's error the file and line that it stems from, where there are any.
-    fn explain(&self, error: Error) -> anyhow::Error {
-        match error {
-            Error::Refused(diagnostics) => diagnostics.into(),
-            Error::Provider { name, error, .. } => Diagnostics::from(self.config.blame(&name, &error)).into(),
-            other => other.into(),
-        }
-    }
-}
-
-pub(crate) async fn run(Cli { command, global }: Cli, redactor: &Redactor) -> Result<ExitCode> {
-    let context = || -> Result<Context> {
-        let config = Config::load(global.config.as_deref(), &variables::of_process(), redactor)?;
-        Ok(Context { config, redactor: redactor.clone(), json: global.json })
-    };
+pub(crate) async fn run(
+    Cli { command, global }: Cli,
+    variables: &Variables,
+    redactor: &Redactor,
+) -> Result<ExitCode> {
+    let context = || Context::find(&global, variables, redactor);
     match command {
+        Command::Run { drain_timeout } => {
+            let supervisor =
+                Supervisor::start(Source { file: global.config.as_deref(), variables, redactor }).await?;
+            supervisor.serve(drain_timeout).await;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Plan(arguments) => context()?.plan(&arguments).await,
         Command::Apply(arguments) => context()?.apply(&arguments).await,
         Command::Destroy(arguments) => context()?.destroy(&arguments).await,
+        Command::Release(arguments) => context()?.release(arguments).await,
+        Command::Cancel { apply } => context()?.cancel(&apply).await,
         Command::Ls(arguments) => context()?.ls(&arguments).await,
         Command::Show(arguments) => context()?.show(&arguments).await,
+        Command::Export(arguments) => context()?.export(arguments).await,
         Command::Ops(arguments) => context()?.ops(arguments).await,
+        Command::Events => context()?.events().await,
+        Command::Doctor => doctor::run(&global, variables, redactor).await,
         Command::Demo { .. } if global.json => bail!("the demo is for reading, and has no `--json`"),
         Command::Demo { keep } => demo::run(keep, redactor).await,
         Command::Schema { subject } => schema(&subject),

@@ -63,10 +63,11 @@ pub(super) fn overrides(variables: &Variables, providers: &[String]) -> Vec<Over
             let of_provider = |provider: &String| {
                 let key =
                     flat.strip_prefix(&format!("providers_{}_", provider.to_lowercase().replace('-', "_")))?;
-                Some(vec!["providers".to_owned(), provider.clone(), key.to_owned()])
+                let keys = key.strip_prefix("discovery_").map_or(vec![key], |key| vec!["discovery", key]);
+                Some(["providers", provider].into_iter().chain(keys).map(str::to_owned).collect::<Vec<_>>())
             };
-            match flat.strip_prefix("store_") {
-                Some(key) => Some(vec!["store".to_owned(), key.to_owned()]),
+            match flat.split_once('_').filter(|(section, _)| ["store", "api"].contains(section)) {
+                Some((section, key)) => Some(vec![section.to_owned(), key.to_owned()]),
                 None if flat == "state_dir" => Some(vec![flat]),
                 None => (providers.iter().filter_map(of_provider).max_by_key(|keys| keys[1].len())).or_else(
                     || name.starts_with("providers__").then(|| name.split("__").map(str::to_owned).collect()),

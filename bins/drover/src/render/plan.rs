@@ -17,6 +17,7 @@ fn sign(action: Action) -> (&'static str, Style) {
         Action::Delete => ("-", Style::new().red()),
         Action::Replace => ("-/+", Style::new().magenta()),
         Action::Adopt => ("<-", Style::new().cyan()),
+        Action::Release => ("->", Style::new().cyan()),
         _ => ("~", Style::new().yellow()),
     }
 }

@@ -7,22 +7,19 @@ use std::{
 
 use console::{Term, style, truncate_str};
 use drover_actors::{Event, EventKind, Plan, Report, Setback};
-use drover_core::{Action, Address, text::printable};
+use drover_core::{Address, text::printable};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::{duration, note, plan::grouped, say};
+use super::{
+    duration,
+    events::{counts, verbs, words},
+    json_line, note,
+    plan::grouped,
+    say,
+};
 
 /// The most running operations that a terminal shows.
 const SHOWN: usize = 8;
-
-fn verbs(action: Action) -> (&'static str, &'static str) {
-    match action {
-        Action::Create => ("creating", "created"),
-        Action::Delete => ("deleting", "deleted"),
-        Action::Adopt => ("adopting", "adopted"),
-        _ => ("updating", "updated"),
-    }
-}
 
 pub(crate) struct Progress {
     json: bool,
@@ -62,7 +59,7 @@ impl Progress {
 
     pub(crate) fn show(&mut self, event: &Event) {
         if self.json {
-            return serde_json::to_string(event).into_iter().for_each(say);
+            return say(json_line(event));
         }
         let Some(address) = &event.address else { return };
         let mut doing = |detail: &str| {
@@ -70,40 +67,26 @@ impl Progress {
                 if detail.is_empty() { String::new() } else { format!("({})", printable(detail)) }
         };
         // What a terminal shows live, a pipe gets as a line.
-        let (line, lasting) = match &event.kind {
+        let lasting = match &event.kind {
             EventKind::Started { action, .. } => {
                 self.running.insert(address.clone(), (verbs(*action).0, String::new()));
-                (verbs(*action).0.to_owned(), false)
+                false
             }
             EventKind::Step { step, .. } => {
                 doing(if ["create", "update", "delete"].contains(&step.as_str()) { "" } else { step });
-                (format!("sent {}", printable(step)), false)
+                false
             }
             EventKind::Waiting { reason, .. } => {
                 doing(reason);
-                (format!("waiting: {}", printable(reason)), false)
+                false
             }
-            EventKind::Retrying { reason, .. } => {
-                (format!("{} {}", style("will look and try again:").dim(), printable(reason)), true)
+            EventKind::Warning { message, .. } if !self.warned.insert((address.clone(), message.clone())) => {
+                return;
             }
-            EventKind::Warning { message, .. } if self.warned.insert((address.clone(), message.clone())) => {
-                (format!("{} {}", style("warning:").yellow(), printable(message)), true)
-            }
-            EventKind::Succeeded { action, id, seconds, .. } => {
-                let id = id.as_ref().map(|id| format!(" (id {})", printable(id))).unwrap_or_default();
-                (format!("{} in {}{id}", style(verbs(*action).1).green(), duration(*seconds)), true)
-            }
-            EventKind::Failed { reason, .. } => {
-                (format!("{} {}", style("failed:").red().bold(), printable(reason)), true)
-            }
-            EventKind::Skipped { reason, .. } => {
-                (format!("{} {}", style("skipped:").yellow(), printable(reason)), true)
-            }
-            EventKind::Interrupted { .. } => (style("interrupted").yellow().to_string(), true),
-            _ => return,
+            _ => true,
         };
         if lasting || self.live.is_none() {
-            self.print(&format!("{address}: {line}"));
+            self.print(&format!("{address}: {}", words(&event.kind)));
         }
         if lasting && !matches!(event.kind, EventKind::Retrying { .. } | EventKind::Warning { .. }) {
             self.running.remove(address);
@@ -134,27 +117,13 @@ impl Drop for Progress {
 
 /// The closing lines of an apply or, with that `verb`, a destroy. What went wrong goes to standard error.
 pub(crate) fn report(report: &Report, verb: &str, seconds: f64, json: bool) {
-    let done = report.done;
-    let mut counts = format!(
-        "{} created, {} updated, {} replaced, {} deleted",
-        done.create, done.update, done.replace, done.delete
-    );
-    let rest = [
-        (done.adopt, "adopted"),
-        (report.failed.len(), "failed"),
-        (report.skipped.len(), "skipped"),
-        (report.interrupted, "left"),
-    ];
-    rest.iter()
-        .filter(|(count, _)| *count > 0)
-        .for_each(|(count, word)| counts += &format!(", {count} {word}"));
     let headline = match (report.is_success(), report.interrupted) {
         (true, _) => style(format!("{verb} complete")).green(),
         (false, 0) => style(format!("{verb} incomplete")).red(),
         (false, _) => style(format!("{verb} interrupted")).yellow(),
     };
     if !json {
-        say(format_args!("\n{} after {}: {counts}.", headline.bold(), duration(seconds)));
+        say(format_args!("\n{} after {}: {}.", headline.bold(), duration(seconds), counts(report)));
     }
     let list = |label: &str, setbacks: &[Setback]| {
         let messages = setbacks.iter().map(|setback| (Some(setback.address.to_string()), &*setback.reason));
@@ -162,7 +131,9 @@ pub(crate) fn report(report: &Report, verb: &str, seconds: f64, json: bool) {
     };
     list("error:", &report.failed);
     list("skipped:", &report.skipped);
-    if report.interrupted > 0 {
+    if report.suspended {
+        note("The supervisor is shutting down, and goes on with this when it next starts.");
+    } else if report.interrupted > 0 {
         note("What was sent goes on at the providers. Run the same command again to resume.");
     }
 }

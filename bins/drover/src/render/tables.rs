@@ -3,9 +3,10 @@
 use comfy_table::{Table, presets::NOTHING};
 use console::style;
 use drover_actors::Item;
-use drover_core::{Operation, Spec, text::printable};
+use drover_core::{Operation, Spec, Verdict, text::printable};
 
-use super::plan::value;
+use super::{age, events::drift, plan::value};
+use crate::commands::doctor::Finding;
 
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
@@ -17,22 +18,61 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
     table.trim_fmt()
 }
 
-pub(crate) fn owner(item: &Item) -> String {
-    let place =
-        item.stack.as_ref().zip(item.address.as_ref()).map(|(stack, address)| format!("{stack}/{address}"));
-    let flags = [(item.stray, " (stray)"), (item.protect, " (protected)"), (item.drifted, " (drifted)")];
-    place.into_iter().chain(flags.iter().filter(|(on, _)| *on).map(|(_, word)| (*word).to_owned())).collect()
+fn status(item: &Item) -> String {
+    format!("{}{}", item.status, if item.stale && item.observed_at.is_some() { " (stale)" } else { "" })
 }
 
-pub(crate) fn fleet(items: &[Item]) -> String {
+fn place(item: &Item) -> String {
+    item.stack
+        .as_ref()
+        .zip(item.address.as_ref())
+        .map(|(stack, address)| format!("{stack}/{address}"))
+        .unwrap_or_default()
+}
+
+fn owner(item: &Item) -> String {
+    let flags = [(item.stray, " (stray)"), (item.protect, " (protected)"), (item.drifted, " (drifted)")];
+    [place(item)]
+        .into_iter()
+        .chain(flags.iter().filter(|(on, _)| *on).map(|(_, word)| (*word).to_owned()))
+        .collect()
+}
+
+/// With `drift`, what differs follows the table.
+pub(crate) fn fleet(items: &[Item], drift: bool) -> String {
     let row = |item: &Item| {
         let ip = ["ipv4", "ipv6"]
             .iter()
             .find_map(|family| item.outputs.get(*family)?.as_str())
             .unwrap_or_default();
-        [&item.provider, &item.kind, &item.id, &item.name, &item.status, ip, &owner(item)].map(str::to_owned)
+        [
+            &item.provider,
+            &item.kind,
+            &item.id,
+            &item.name,
+            &status(item),
+            ip,
+            &age(item.observed_at.as_deref()),
+            &owner(item),
+        ]
+        .map(str::to_owned)
     };
-    table(["PROVIDER", "KIND", "ID", "NAME", "STATUS", "IP", "OWNER"], items.iter().map(row))
+    let mut text =
+        table(["PROVIDER", "KIND", "ID", "NAME", "STATUS", "IP", "AGE", "OWNER"], items.iter().map(row));
+    for item in items.iter().filter(|_| drift) {
+        text += &format!("\n\n{}", style(printable(&place(item))).bold());
+        text.extend(differences(item).iter().map(|line| format!("\n{line}")));
+    }
+    text
+}
+
+fn differences(item: &Item) -> Vec<String> {
+    match item.drift.as_slice() {
+        [] if !item.drifted => Vec::new(),
+        [] if item.status == "gone" => vec!["  it was deleted by something else".to_owned()],
+        [] => vec!["  its mark was removed or changed".to_owned()],
+        fields => fields.iter().map(|field| format!("  {}", drift(field))).collect(),
+    }
 }
 
 fn section(title: &str, fields: &Spec, lines: &mut Vec<String>) {
@@ -50,22 +90,22 @@ pub(crate) fn item(item: &Item) -> String {
         ("provider", &item.provider),
         ("kind", &item.kind),
         ("id", &item.id),
-        ("status", &item.status),
+        ("status", &status(item)),
+        (
+            "seen",
+            &item
+                .observed_at
+                .as_deref()
+                .map_or("never".to_owned(), |time| format!("{} ago", age(Some(time)))),
+        ),
         ("owner", &owner),
     ];
     let mut lines = vec![style(printable(&item.name)).bold().to_string()];
     lines.extend(facts.iter().map(|(name, fact)| format!("  {name:8}  {}", printable(fact))));
     section("Spec", &item.spec, &mut lines);
     section("Outputs", &item.outputs, &mut lines);
-    lines.extend((!item.drift.is_empty()).then(|| format!("\n{}", style("Drift").bold())));
-    for drift in &item.drift {
-        lines.push(format!(
-            "  {} is {}, and was applied as {}",
-            printable(&drift.path.to_string()),
-            value(&drift.old),
-            value(&drift.new)
-        ));
-    }
+    lines.extend(item.drifted.then(|| format!("\n{}", style("Drift").bold())));
+    lines.extend(differences(item));
     lines.extend(
         item.warnings
             .iter()
@@ -101,4 +141,24 @@ pub(crate) fn journal(operation: &Operation) -> String {
     let entries =
         operation.journal.iter().map(|entry| format!("  {}  {}", entry.time, printable(&entry.message)));
     [style(head).bold().to_string()].into_iter().chain(entries).collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn findings(findings: &[Finding]) -> String {
+    let mut lines = Vec::new();
+    for group in findings.chunk_by(|a, b| a.provider == b.provider) {
+        let title = group[0]
+            .provider
+            .as_ref()
+            .map_or("Drover".to_owned(), |name| format!("\nProvider {}", printable(name)));
+        lines.push(style(title).bold().to_string());
+        lines.extend(group.iter().map(|Finding { check, .. }| {
+            let verdict = match check.verdict {
+                Verdict::Ok => style("ok").green(),
+                Verdict::Warning => style("warning").yellow(),
+                _ => style("FAILED").red().bold(),
+            };
+            format!("  {verdict:8} {:12} {}", printable(&check.check), printable(&check.detail))
+        }));
+    }
+    lines.join("\n")
 }

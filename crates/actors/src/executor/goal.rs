@@ -1,4 +1,4 @@
-//! What an operation is after: a resource as declared, or none.
+//! What an operation is after: a resource as declared, none, or one with no mark.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ impl AsDeclared<'_> {
         let ignored = if state.created { &[][..] } else { declared.ignore_changes() };
         let changes = diff(&**operation.kind, &self.spec, &state.record.baseline, ignored, resource);
         let mark = Mark::new(&state.record.stack, &declared.address, declared.protect());
-        let mut update = Update::new(self.spec.clone(), mark, resource.clone(), changes);
+        let mut update = Update::new(self.spec.clone(), Some(mark), resource.clone(), changes);
         update.completed = state.completed.iter().map(|(name, at)| (name.clone(), at.elapsed())).collect();
         update
     }
@@ -81,11 +81,7 @@ impl Goal for AsDeclared<'_> {
         operation.state.verified = true;
         self.job.declared.stamp_intent(&**operation.kind, &mut operation.state.record, &self.spec);
 
-        let next = operation.provider.query(|| {
-            let (kind, update) = (operation.kind.clone(), update.clone());
-            async move { kind.update(&update).await }
-        });
-        let next = operation.unless_cancelled(next).await?;
+        let next = operation.next_update(&update).await?;
         if !matches!(next, Ok(Next::Done)) {
             return Ok(next);
         }
@@ -126,7 +122,35 @@ impl Goal for Gone {
     }
 }
 
+struct Unmarked;
+
+impl Goal for Unmarked {
+    async fn next(&mut self, operation: &mut Operation<'_>, current: Option<&Resource>) -> Decision {
+        let Some(resource) = current else { return Ok(Ok(Next::Done)) };
+        let update = Update::new(Spec::new(), None, resource.clone(), Vec::new());
+        match operation.next_update(&update).await? {
+            Ok(Next::Done) => Err(Stop::Failed("the provider has no step that removes its mark".to_owned())),
+            next => Ok(next),
+        }
+    }
+}
+
 impl<'a> Operation<'a> {
+    async fn next_update(&self, update: &Update) -> Decision {
+        let next = self.provider.query(|| {
+            let (kind, update) = (self.kind.clone(), update.clone());
+            async move { kind.update(&update).await }
+        });
+        self.unless_cancelled(next).await
+    }
+
+    pub(super) async fn release(&mut self, job: &'a DeleteJob) -> Result<(), Stop> {
+        self.title = Title::of_delete(job);
+        self.announce();
+        self.converge(&mut Unmarked).await?;
+        self.succeed(false).await
+    }
+
     /// `declared`'s spec, with what this run has learned filled in.
     fn resolve(&self, declared: &Declared, kind: &dyn drover_core::Kind) -> Result<Spec, Stop> {
         let applied = self.run.attributes.borrow();
@@ -161,7 +185,6 @@ impl<'a> Operation<'a> {
             let attributes = Attributes::of(goal.spec.clone(), &resource);
             self.run.attributes.borrow_mut().insert(job.declared.address.clone(), attributes);
         }
-        self.report_seen(resource.id.clone(), Lookup::Present(resource));
         job.declared.stamp(&**self.kind, &mut self.state.record, goal.spec);
         self.state.record.unfinished = None;
         self.succeed(true).await
@@ -197,7 +220,7 @@ impl<'a> Operation<'a> {
         self.state.verified = true;
         self.announce();
         self.converge(&mut Gone).await?;
-        if let Some(id) = self.state.record.id.clone() {
+        if let Some(id) = &self.state.record.id {
             self.report_seen(id, Lookup::Gone);
         }
         // Between the halves of a replacement, the record remembers which copies are not the new one.

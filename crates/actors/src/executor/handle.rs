@@ -1,47 +1,198 @@
 //! The caller's side of a run.
 
-use drover_core::Address;
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
+
+use drover_core::{Address, Stack, text::timestamp};
 use drover_plan::Summary;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Event};
+use crate::{Error, Event, EventKind, supervise::locked};
 
-/// An apply that is under way.
+/// Why an apply runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// Someone asked for it.
+    Request,
+    /// It was accepted before the supervisor restarted.
+    Resume,
+    /// Its stack says `drift: revert`.
+    Revert,
+}
+
+/// All that has come of one run. Followers read it at their own pace, so none needs a queue.
+#[derive(Debug)]
+pub(crate) struct Log {
+    pub(crate) id: String,
+    pub(crate) stack: Stack,
+    pub(crate) cause: Cause,
+    started: String,
+    /// Cancelled when someone calls the run off for good.
+    pub(crate) revoked: CancellationToken,
+    pub(crate) story: watch::Sender<Story>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Story {
+    events: Vec<Event>,
+    /// Known once the run is accepted.
+    pub(crate) planned: Option<Summary>,
+    operations_ended: usize,
+    /// Why the latest try at resuming it came to nothing.
+    pub(crate) obstacle: Option<Error>,
+    pub(crate) outcome: Option<Result<Report, Error>>,
+}
+
+impl Log {
+    pub(crate) fn push(&self, event: Event) {
+        self.story.send_modify(|story| {
+            match event.kind {
+                EventKind::RunStarted { planned, .. } => story.planned = Some(planned),
+                EventKind::Succeeded { .. } | EventKind::Failed { .. } | EventKind::Skipped { .. } => {
+                    story.operations_ended += 1
+                }
+                _ => {}
+            }
+            story.events.push(event);
+        });
+    }
+
+    /// The first outcome stands.
+    pub(crate) fn conclude(&self, outcome: Result<Report, Error>) {
+        self.story.send_modify(|story| _ = story.outcome.get_or_insert(outcome));
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.story.borrow().outcome.is_some()
+    }
+
+    pub(crate) fn is_accepted(&self) -> bool {
+        self.story.borrow().planned.is_some()
+    }
+}
+
+/// The runs that are under way, and the latest that have ended.
+#[derive(Clone, Default)]
+pub(crate) struct Runs(Arc<Mutex<VecDeque<Arc<Log>>>>);
+
+impl Runs {
+    const KEPT: usize = 50;
+    /// Besides those of the run that ended last.
+    const KEPT_EVENTS: usize = 10_000;
+
+    pub(crate) fn open(&self, id: Option<String>, stack: &Stack, cause: Cause) -> Arc<Log> {
+        let (id, revoked, story) =
+            (id.unwrap_or_else(random_id), CancellationToken::new(), watch::Sender::default());
+        let log = Arc::new(Log { id, stack: stack.clone(), cause, started: timestamp(), revoked, story });
+        let (mut logs, mut kept, mut events) = (locked(&self.0), 0, 0);
+        logs.retain(|log| {
+            let keep = !log.has_ended() || (kept < Self::KEPT && events < Self::KEPT_EVENTS);
+            if log.has_ended() {
+                (kept, events) = (kept + 1, events + log.story.borrow().events.len());
+            }
+            keep
+        });
+        logs.push_front(log.clone());
+        log
+    }
+
+    /// Newest first.
+    pub(crate) fn all(&self) -> Vec<Arc<Log>> {
+        locked(&self.0).iter().cloned().collect()
+    }
+
+    pub(crate) fn is_busy(&self, stack: &Stack) -> bool {
+        locked(&self.0).iter().any(|log| log.stack == *stack && !log.has_ended())
+    }
+}
+
+pub(super) fn random_id() -> String {
+    format!("{:012x}", fastrand::u64(..1 << 48))
+}
+
+/// An apply, under way or ended.
 #[derive(Debug)]
 pub struct Run {
-    events: mpsc::UnboundedReceiver<Event>,
-    outcome: oneshot::Receiver<Result<Report, Error>>,
-    cancel: CancellationToken,
+    log: Arc<Log>,
+    story: watch::Receiver<Story>,
+    read: usize,
 }
 
 impl Run {
-    pub(super) fn new(
-        events: mpsc::UnboundedReceiver<Event>,
-        outcome: oneshot::Receiver<Result<Report, Error>>,
-        cancel: CancellationToken,
-    ) -> Self {
-        Self { events, outcome, cancel }
+    pub(crate) fn new(log: Arc<Log>) -> Self {
+        Self { story: log.story.subscribe(), log, read: 0 }
     }
 
-    /// This run's next event, or `None` once it has ended. None is ever dropped.
+    /// Its ID, which it keeps when it is resumed.
+    pub fn id(&self) -> &str {
+        &self.log.id
+    }
+
+    /// How it stands now.
+    pub fn status(&self) -> RunStatus {
+        let (log, story) = (&self.log, self.story.borrow());
+        let state = match (&story.outcome, story.planned) {
+            (None, None) => RunState::Waiting,
+            (None, Some(_)) => RunState::Running,
+            (Some(Ok(report)), _) if report.is_success() => RunState::Succeeded,
+            (Some(Ok(report)), _) if report.interrupted > 0 => RunState::Interrupted,
+            (Some(_), _) => RunState::Failed,
+        };
+        let error = story.outcome.as_ref().map_or(story.obstacle.as_ref(), |outcome| outcome.as_ref().err());
+        RunStatus {
+            id: log.id.clone(),
+            stack: log.stack.clone(),
+            cause: log.cause,
+            state,
+            started: log.started.clone(),
+            planned: story.planned,
+            operations_ended: story.operations_ended,
+            report: story.outcome.as_ref().and_then(|outcome| outcome.as_ref().ok().cloned()),
+            error: error.map(ToString::to_string),
+        }
+    }
+
+    /// Waits until its plan is found to hold. From then on a supervisor finishes it, even after a restart.
+    pub async fn accepted(&mut self) -> Result<(), Error> {
+        let story = self.story.wait_for(|story| story.planned.is_some() || story.outcome.is_some()).await;
+        match story.as_deref() {
+            Ok(Story { planned: Some(_), .. }) => Ok(()),
+            Ok(Story { outcome: Some(Err(error)), .. }) => Err(error.clone()),
+            _ => Err(Error::Stopped("the apply was stopped before it began, so nothing was done".to_owned())),
+        }
+    }
+
+    /// This run's next event, from its first on, or `None` once it has ended. None is ever dropped.
     pub async fn next_event(&mut self) -> Option<Event> {
-        self.events.recv().await
+        let story = self
+            .story
+            .wait_for(|story| story.events.len() > self.read || story.outcome.is_some())
+            .await
+            .ok()?;
+        story.events.get(self.read).cloned().inspect(|_| self.read += 1)
     }
 
     /// A way to cancel this run from elsewhere.
     pub fn canceller(&self) -> Canceller {
-        Canceller(self.cancel.clone())
+        Canceller(self.log.revoked.clone())
     }
 
-    /// Waits for the end. An error means that no write was sent.
-    pub async fn finish(self) -> Result<Report, Error> {
-        drop(self.events);
-        self.outcome
-            .await
-            .unwrap_or_else(|_| Err(Error::Stopped("it was stopped; apply again to resume".to_owned())))
+    /// Waits for the end. An error means that no write was sent, or that the engine has stopped.
+    pub async fn finish(mut self) -> Result<Report, Error> {
+        let story = self.story.wait_for(|story| story.outcome.is_some()).await;
+        story.ok().and_then(|story| story.outcome.clone()).unwrap_or_else(|| Err(stopped()))
     }
+}
+
+pub(crate) fn stopped() -> Error {
+    Error::Stopped("it was stopped; apply again to resume".to_owned())
 }
 
 /// Cancels one run.
@@ -49,15 +200,56 @@ impl Run {
 pub struct Canceller(CancellationToken);
 
 impl Canceller {
-    /// Starts no further step. Tasks that the providers have accepted go on there, and the next
-    /// apply takes them up.
+    /// Starts no further step, now or after a restart. Tasks that the providers have accepted go on
+    /// there, and the next apply takes them up.
     pub fn cancel(&self) {
         self.0.cancel();
     }
 }
 
+/// How an apply stands.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct RunStatus {
+    /// Its ID.
+    pub id: String,
+    /// The stack.
+    pub stack: Stack,
+    /// Why it runs.
+    pub cause: Cause,
+    /// How far it has come.
+    pub state: RunState,
+    /// When it began, in RFC 3339.
+    pub started: String,
+    /// The changes that it set out to make, once its plan is found to hold.
+    pub planned: Option<Summary>,
+    /// How many of its operations have ended. A replacement is two.
+    pub operations_ended: usize,
+    /// How it went, once it has ended.
+    pub report: Option<Report>,
+    /// Why it did nothing, or what it is waiting for.
+    pub error: Option<String>,
+}
+
+/// How far an apply has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunState {
+    /// Its plan is being checked, or it cannot be resumed yet.
+    Waiting,
+    /// It is making its changes.
+    Running,
+    /// It made all of them.
+    Succeeded,
+    /// It was refused, or some change failed or was skipped.
+    Failed,
+    /// It was cancelled or suspended.
+    Interrupted,
+}
+
 /// How a run went.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Report {
     /// The changes that were made.
@@ -68,6 +260,8 @@ pub struct Report {
     pub skipped: Vec<Setback>,
     /// How many changes were left unfinished or untried because the run was cancelled.
     pub interrupted: usize,
+    /// Whether a supervisor stopped it in order to shut down, and goes on with it when it next starts.
+    pub suspended: bool,
 }
 
 impl Report {
@@ -78,7 +272,7 @@ impl Report {
 }
 
 /// A change that was not made.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Setback {
     /// The resource's address.

@@ -3,6 +3,7 @@
 mod goal;
 mod handle;
 mod operation;
+mod orders;
 mod patience;
 mod premise;
 mod run;
@@ -12,15 +13,18 @@ use std::{collections::HashMap, rc::Rc, sync::Arc};
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Supervised, fut::wrap_future};
 use drover_core::Stack;
 use drover_plan::{Plan, Schedule};
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::oneshot;
 
-pub use self::handle::{Canceller, Report, Run, Setback};
-use self::run::{Channels, Progress};
+pub use self::handle::{Canceller, Cause, Report, Run, RunState, RunStatus, Setback};
+use self::run::Progress;
+pub(crate) use self::{
+    handle::{Log, Runs, stopped},
+    orders::Resumption,
+};
 use crate::{
     Error,
     engine::Services,
-    supervise::{Crash, ask, messages},
+    supervise::{ask, crashable, messages},
 };
 
 /// Holds the runs. Their progress is plain data that a panic leaves whole, and always at least as
@@ -28,12 +32,12 @@ use crate::{
 pub(crate) struct Executor {
     services: Services,
     runs: HashMap<Stack, Rc<Progress>>,
-    draining: bool,
     drained: Vec<oneshot::Sender<()>>,
 }
 
-struct Start(Plan, Arc<Schedule>, Channels);
-struct Drain(oneshot::Sender<()>);
+struct Start(Plan, Arc<Schedule>, Arc<Log>);
+/// With `true`, the runs are stopped and not waited for.
+struct Drain(bool, oneshot::Sender<()>);
 messages!(Start, Drain);
 
 impl Actor for Executor {
@@ -48,7 +52,7 @@ impl Supervised for Executor {}
 
 impl Executor {
     pub(crate) fn new(services: Services) -> Self {
-        Self { services, runs: HashMap::new(), draining: false, drained: Vec::new() }
+        Self { services, runs: HashMap::new(), drained: Vec::new() }
     }
 
     fn answer_drains(&mut self) {
@@ -70,15 +74,19 @@ fn launch(run: Rc<Progress>, context: &mut Context<Executor>) {
 impl Handler<Start> for Executor {
     type Result = ();
 
-    fn handle(&mut self, Start(plan, schedule, channels): Start, context: &mut Context<Self>) {
-        let run = Rc::new(Progress::new(self.services.clone(), plan, schedule, channels));
-        if self.draining {
+    fn handle(&mut self, Start(plan, schedule, log): Start, context: &mut Context<Self>) {
+        if log.has_ended() {
+            return;
+        }
+        let run = Rc::new(Progress::new(self.services.clone(), plan, schedule, log));
+        if self.services.draining.is_cancelled() {
             run.conclude(Err(Error::Stopped("it is shutting down".to_owned())));
         } else if self.runs.contains_key(&run.stack) {
-            run.conclude(Err(Error::Invalid(format!(
-                "stack `{}` is being applied; wait for that to end",
+            let cause = format!(
+                "stack `{0}` is being applied; wait for that to end, or run `drover cancel {0}`",
                 run.stack
-            ))));
+            );
+            run.conclude(Err(Error::Conflict(cause)));
         } else {
             self.runs.insert(run.stack.clone(), run.clone());
             launch(run, context);
@@ -89,40 +97,26 @@ impl Handler<Start> for Executor {
 impl Handler<Drain> for Executor {
     type Result = ();
 
-    fn handle(&mut self, Drain(reply): Drain, _: &mut Context<Self>) {
-        self.draining = true;
-        self.runs.values().for_each(|run| run.cancel.cancel());
+    fn handle(&mut self, Drain(suspend, reply): Drain, _: &mut Context<Self>) {
+        self.runs.values().filter(|_| suspend).for_each(|run| run.cancel.cancel());
         self.drained.push(reply);
         self.answer_drains();
     }
 }
 
-impl Handler<Crash> for Executor {
-    type Result = ();
-
-    fn handle(&mut self, crash: Crash, _: &mut Context<Self>) {
-        crash.unwind();
-    }
-}
+crashable!(Executor);
 
 pub(crate) fn schedule(plan: &Plan) -> Result<&Arc<Schedule>, Error> {
     let cause = "this plan was deserialized, and can only be read; use `save_plan` and `load_plan`";
     plan.schedule().ok_or_else(|| Error::Invalid(cause.to_owned()))
 }
 
-pub(crate) fn start(executor: &Addr<Executor>, plan: &Plan) -> Result<Run, Error> {
-    let (events, event_stream) = mpsc::unbounded_channel();
-    let (result, outcome) = oneshot::channel();
-    let cancel = CancellationToken::new();
-    executor.do_send(Start(
-        plan.clone(),
-        schedule(plan)?.clone(),
-        Channels { events, result, cancel: cancel.clone() },
-    ));
-    Ok(Run::new(event_stream, outcome, cancel))
+/// Has the executor carry out `plan`, and tell `log` what comes of it.
+pub(crate) fn start(executor: &Addr<Executor>, plan: &Plan, schedule: &Arc<Schedule>, log: &Arc<Log>) {
+    executor.do_send(Start(plan.clone(), schedule.clone(), log.clone()));
 }
 
-/// Cancels all runs and waits for them to end.
-pub(crate) async fn drain(executor: &Addr<Executor>) {
-    ask(|reply| executor.do_send(Drain(reply))).await;
+/// Waits for all runs to end. With `suspend` they start no further step.
+pub(crate) async fn drain(executor: &Addr<Executor>, suspend: bool) {
+    ask(|reply| executor.do_send(Drain(suspend, reply))).await;
 }

@@ -74,7 +74,7 @@ impl Progress {
     pub(super) async fn check_premises(&self) -> Result<HashMap<usize, Lookup>, Error> {
         if self.services.store.serial(&self.stack).await? != self.schedule.serial {
             let cause = "has been applied since this plan was made, so nothing was done; plan again";
-            return Err(Error::Invalid(format!("stack `{}` {cause}", self.stack)));
+            return Err(Error::Conflict(format!("stack `{}` {cause}", self.stack)));
         }
         let checks = self.schedule.jobs.iter().enumerate().filter_map(|(index, job)| match job {
             Job::Apply(apply) => Some(self.check(index, &apply.record, job)),
@@ -82,12 +82,30 @@ impl Progress {
             Job::Pass | Job::Held(_) => None,
         });
         let (mut lookups, mut broken) = (HashMap::new(), Vec::new());
-        for checked in join_all(checks).await {
+        let forgotten = self.schedule.forget.iter().map(|record| self.check_forgettable(record));
+        let (checks, forgotten) = tokio::join!(join_all(checks), join_all(forgotten));
+        broken.extend(forgotten.into_iter().flatten());
+        for checked in checks {
             let (index, lookup, setback) = checked?;
             lookups.extend(lookup.map(|lookup| (index, lookup)));
             broken.extend(setback);
         }
         if broken.is_empty() { Ok(lookups) } else { Err(Error::Stale(broken)) }
+    }
+
+    /// A record is dropped only while its resource is still seen to be gone, or someone else's.
+    async fn check_forgettable(&self, record: &Record) -> Option<Setback> {
+        let (id, (provider, kind)) = (record.id.as_ref()?, self.provider(record).ok()?);
+        let lookup = provider.read(kind, Probe::new(id, None)).await;
+        let reason = match record.standing(&lookup) {
+            Standing::Gone | Standing::NotOurs(_) => return None,
+            Standing::Ours(_) => "it is there after all".to_owned(),
+            Standing::Unknown(error) => {
+                self.services.bus.scrub(format!("it cannot be confirmed to be gone: {error}"))
+            }
+        };
+        self.services.cache.see(provider, &record.kind, id, lookup);
+        Some(Setback { address: record.address.clone(), reason })
     }
 
     async fn check(
@@ -107,7 +125,7 @@ impl Progress {
                 return Ok((index, None, None));
             }
             let found = provider.find(kind, &record.mark()).await;
-            let found = found.map_err(|error| Error::Provider { name: record.provider.clone(), error })?;
+            let found = found.map_err(|error| self.services.blame(&record.provider, &error))?;
             let rival = super::operation::candidates(record, &found).next();
             return Ok((
                 index,
@@ -131,6 +149,7 @@ impl Progress {
                 Standing::NotOurs(_) => Some(DISOWNED.to_owned()),
                 Standing::Unknown(_) => None,
             },
+            Job::Delete(job) if job.releases() => None,
             Job::Delete(job) => match Title::of_delete(job).standing(record, &lookup) {
                 Standing::Ours(resource) => shielded(resource).or_else(|| kind.refuse_delete(resource)),
                 Standing::NotOurs(_) => Some(DISOWNED.to_owned()),

@@ -10,26 +10,20 @@ use std::{
 
 use drover_core::{Action, Address, Kind, Lookup, Record, Stack};
 use drover_plan::{Attributes, Job, Plan, Schedule};
-use drover_store::Write;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
-use tokio::{
-    sync::{Mutex, mpsc, oneshot},
-    time::Instant,
-};
+use tokio::{sync::Mutex, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    Report, Setback,
+    Cause, Log, Report, Setback,
+    handle::{random_id, stopped},
     operation::{Operation, State, Stop},
 };
-use crate::{Error, Event, EventKind, engine::Services, provider::ProviderHandle, supervise::panic_text};
-
-pub(super) struct Channels {
-    pub(super) events: mpsc::UnboundedSender<Event>,
-    pub(super) result: oneshot::Sender<Result<Report, Error>>,
-    pub(super) cancel: CancellationToken,
-}
+use crate::{
+    Error, Event, EventKind, accounts::Accounts, engine::Services, provider::ProviderHandle,
+    supervise::panic_text,
+};
 
 /// How a job ended.
 #[derive(Debug, Clone)]
@@ -47,10 +41,12 @@ pub(super) struct Progress {
     pub(super) schedule: Arc<Schedule>,
     pub(super) cancel: CancellationToken,
     pub(super) began: Instant,
-    id: String,
-    plan: Plan,
-    events: RefCell<Option<mpsc::UnboundedSender<Event>>>,
-    result: Cell<Option<oneshot::Sender<Result<Report, Error>>>>,
+    pub(super) log: Arc<Log>,
+    pub(super) plan: Plan,
+    accounts: Arc<Accounts>,
+    /// What its operations' IDs start with. A resumed run keeps its own ID, but not this.
+    attempt: String,
+    concluded: Cell<bool>,
     checked: Cell<bool>,
     /// What the check of the premises read, for the jobs that start at once.
     first_reads: RefCell<(Instant, HashMap<usize, Lookup>)>,
@@ -63,17 +59,18 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(services: Services, plan: Plan, schedule: Arc<Schedule>, channels: Channels) -> Self {
-        schedule.secrets.iter().for_each(|secret| services.bus.redactor.add(secret));
+    pub(super) fn new(services: Services, plan: Plan, schedule: Arc<Schedule>, log: Arc<Log>) -> Self {
+        schedule.intent.manifest.secrets().for_each(|secret| services.bus.redactor.add(secret));
         Self {
+            accounts: services.accounts(),
             services,
             stack: plan.stack.clone(),
-            cancel: channels.cancel,
+            cancel: log.revoked.child_token(),
             began: Instant::now(),
-            id: format!("{:012x}", fastrand::u64(..1 << 48)),
+            attempt: if log.cause == Cause::Resume { random_id() } else { log.id.clone() },
+            log,
             plan,
-            events: RefCell::new(Some(channels.events)),
-            result: Cell::new(Some(channels.result)),
+            concluded: Cell::new(false),
             checked: Cell::new(false),
             first_reads: RefCell::new((Instant::now(), HashMap::new())),
             outcomes: RefCell::new(vec![None; schedule.jobs.len()]),
@@ -85,14 +82,13 @@ impl Progress {
     }
 
     pub(super) fn emit(&self, address: Option<&Address>, kind: EventKind) {
-        let event = Event::new(Some(&self.stack), address, kind);
-        self.events.borrow().iter().for_each(|events| drop(events.send(event.clone())));
+        let event = Event { run: Some(self.log.id.clone()), ..Event::new(Some(&self.stack), address, kind) };
+        self.log.push(event.clone());
         self.services.bus.publish(event);
     }
 
     pub(super) fn provider(&self, record: &Record) -> Result<(&Arc<ProviderHandle>, &Arc<dyn Kind>), String> {
-        let provider = self.services.providers.get(&record.provider);
-        provider.and_then(|provider| Some((provider, provider.kind(&record.kind)?))).ok_or_else(|| {
+        self.accounts.kind(&record.provider, &record.kind).ok_or_else(|| {
             format!(
                 "the plan needs a provider `{}` that offers `{}`, and none is configured",
                 record.provider, record.kind
@@ -101,11 +97,26 @@ impl Progress {
     }
 
     pub(super) fn conclude(&self, result: Result<Report, Error>) {
-        if let Ok(report) = &result {
-            self.emit(None, EventKind::RunFinished { run: self.id.clone(), report: report.clone() });
+        self.concluded.set(true);
+        // An operation that did not succeed may have written what nobody has read since.
+        let unsure = matches!(result, Err(Error::Stale(_)))
+            || result.as_ref().is_ok_and(|report| !report.failed.is_empty() || report.interrupted > 0);
+        for change in self.plan.changes.iter().filter(|_| unsure) {
+            self.services.cache.doubt(&(change.provider.clone(), change.kind.clone()), true);
         }
-        self.events.take();
-        self.result.take().into_iter().for_each(|caller| drop(caller.send(result.clone())));
+        self.services.cache.end_round();
+        match result {
+            Ok(report) => {
+                let (failed, skipped, left) = (report.failed.len(), report.skipped.len(), report.interrupted);
+                tracing::info!(run = self.log.id, stack = %self.stack, failed, skipped, left, "the apply has ended");
+                self.emit(None, EventKind::RunFinished { report: report.clone() });
+                self.log.conclude(Ok(report));
+            }
+            Err(error) if self.log.cause == Cause::Resume => {
+                self.log.story.send_modify(|story| story.obstacle = Some(error))
+            }
+            Err(error) => self.log.conclude(Err(error)),
+        }
     }
 
     /// Runs what has not ended yet. After a panic it is simply called again.
@@ -118,21 +129,27 @@ impl Progress {
             {
                 Some(Ok(reads)) => *self.first_reads.borrow_mut() = (Instant::now(), reads?),
                 Some(Err(panic)) => return Err(Error::Stopped(self.services.bus.scrub(panic_text(&*panic)))),
+                None if self.log.cause == Cause::Resume => return Err(stopped()),
                 None => {
                     return Ok(Report { interrupted: self.plan.changes.len().max(1), ..Report::default() });
                 }
             }
             self.checked.set(true);
-            self.emit(None, EventKind::RunStarted { run: self.id.clone(), planned: self.plan.summary });
         }
-        let remembered = self.schedule.remember.iter().map(|record| Write::Record(Box::new(record.clone())));
-        let forgotten =
-            self.schedule.forget.iter().map(|address| Write::Forget(self.stack.clone(), address.clone()));
-        let bookkeeping: Vec<Write> = remembered.chain(forgotten).collect();
-        if !bookkeeping.is_empty() {
-            self.services.store.commit(bookkeeping).await?;
+        if !self.log.is_accepted() {
+            self.accept().await?;
+            tracing::info!(run = self.log.id, stack = %self.stack, "applying: {}", self.plan.summary);
+            self.emit(None, EventKind::RunStarted { cause: self.log.cause, planned: self.plan.summary });
         }
+        let mut report = tokio::select! {
+            report = self.run_jobs() => report,
+            never = self.heed_revocation() => never,
+        };
+        self.discharge(&mut report).await;
+        Ok(report)
+    }
 
+    async fn run_jobs(&self) -> Report {
         let after = &self.schedule.after;
         let mut waits_for: Vec<usize> = after.iter().map(Vec::len).collect();
         let mut followers = vec![Vec::new(); after.len()];
@@ -149,7 +166,7 @@ impl Progress {
                 }
             }
         }
-        Ok(self.report())
+        self.report()
     }
 
     async fn job(&self, index: usize) -> usize {
@@ -201,14 +218,15 @@ impl Progress {
             let record = self.spared.borrow().get(&index).unwrap_or(record).clone();
             let first_read = reads.remove(&index).map(|lookup| (*read_at, lookup));
             Rc::new(Mutex::new(State::new(
-                format!("{}-{index}", self.id),
+                format!("{}-{index}", self.attempt),
+                &self.log.id,
                 &self.schedule.jobs[index],
                 record,
                 first_read,
             )))
         }))
         .clone();
-        let span = tracing::info_span!("operation", id = %format_args!("{}-{index}", self.id), stack = %self.stack, address = %record.address);
+        let span = tracing::info_span!("operation", id = %format_args!("{}-{index}", self.attempt), stack = %self.stack, address = %record.address);
         // Boxed, so that the thousands of jobs that wait for their turn stay small.
         let work = Box::pin(async {
             let mut state = state.lock().await;
@@ -257,10 +275,19 @@ impl Progress {
     }
 }
 
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if !self.concluded.get() {
+            self.log.conclude(Err(stopped()));
+        }
+    }
+}
+
 /// The change of the plan that this job completes, if it completes one.
 fn change(job: &Job) -> Option<(&Address, Action)> {
     match job {
         Job::Apply(job) => Some((&job.record.address, job.action)),
+        Job::Delete(job) if job.releases() => Some((&job.record.address, Action::Release)),
         Job::Delete(job) if job.successor.is_none() => Some((&job.record.address, Action::Delete)),
         _ => None,
     }

@@ -73,10 +73,31 @@ impl Schema {
         lacking.map(|field| conform::missing(field, &crate::Path::default())).collect()
     }
 
+    /// Takes out of `spec` what need not be said, since it is the default or empty.
+    pub fn prune(&self, spec: &mut crate::Spec) {
+        prune(&self.fields, spec);
+    }
+
     /// The output called `name`.
     pub fn output(&self, name: &str) -> Option<&Field> {
         find(&self.outputs, name)
     }
+}
+
+fn prune(fields: &[Field], spec: &mut crate::Spec) {
+    spec.retain(|name, value| {
+        let Some(field) = find(fields, name).filter(|field| !field.sensitive) else { return false };
+        match (&field.shape, &mut *value) {
+            (Shape::Object(inner), Value::Object(map)) => prune(inner, map),
+            (Shape::List(item), Value::Array(items)) if !item.fields().is_empty() => {
+                items.iter_mut().filter_map(Value::as_object_mut).for_each(|map| prune(item.fields(), map));
+            }
+            _ => {}
+        }
+        let empty = value.as_object().is_some_and(crate::Spec::is_empty)
+            || value.as_array().is_some_and(Vec::is_empty);
+        field.required || !(empty || field.default.as_ref() == Some(value))
+    });
 }
 
 /// What a difference in a field leads to.

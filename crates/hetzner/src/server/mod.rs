@@ -6,8 +6,8 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use drover_core::{
-    ErrorClass, Kind, Lookup, Mark, Next, Page, Path, Probe, Problem, ProviderError, Receipt, Resource,
-    Schema, Spec, Step, Update,
+    Discovery, ErrorClass, Kind, Lookup, Mark, Next, Page, Path, Probe, Problem, ProviderError, Receipt,
+    Resource, Schema, Spec, Step, Update,
     text::is_hostname,
     value::{is_known, scalar_text, typed, untyped},
 };
@@ -143,6 +143,10 @@ impl Kind for Server {
         protected.then(|| "Hetzner's delete protection is on; apply `protection: false` first".to_owned())
     }
 
+    fn discovery(&self) -> Discovery {
+        Discovery::default().urgent()
+    }
+
     async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError> {
         self.servers.list(cursor).await
     }
@@ -191,19 +195,19 @@ impl Kind for Server {
             "ssh_keys": (!keys.is_empty()).then_some(keys),
             "user_data": server.user_data.filter(|data| !data.is_empty()),
             "public_net": server.public_net,
-            "labels": labels::marked(spec, mark),
+            "labels": labels::marked(spec, Some(mark)),
             "start_after_create": server.running.unwrap_or(true),
         }));
         Ok(self.servers.create(body.into()))
     }
 
     async fn update(&self, update: &Update) -> Result<Next, ProviderError> {
-        let (spec, server): (ServerSpec, _) = (update.declared()?, &update.resource);
-        let action = |name: &str, body: Value| Ok(Next::Send(self.servers.action(&server.id, name, body)));
-        let off = server.status == "off";
         if let Some(step) = self.servers.relabel(update) {
             return Ok(Next::Send(step));
         }
+        let (spec, server): (ServerSpec, _) = (update.declared()?, &update.resource);
+        let action = |name: &str, body: Value| Ok(Next::Send(self.servers.action(&server.id, name, body)));
+        let off = server.status == "off";
         if update.differs("protection") {
             return action(
                 "change_protection",

@@ -19,8 +19,8 @@ pub(super) struct ServerSpec {
     /// The name or ID of its type, such as `cx23`. A change shuts the server down for a while.
     pub(super) server_type: String,
     /// The name or ID of the image to install, such as `ubuntu-24.04`.
-    #[schemars(extend("x-change" = "replace"))]
-    pub(super) image: String,
+    #[schemars(extend("x-change" = "replace", "x-needed" = true, "x-kept" = true))]
+    pub(super) image: Option<String>,
     /// The name or ID of its location, such as `fsn1`. Hetzner chooses one if none is given.
     #[schemars(extend("x-change" = "replace", "x-kept" = true))]
     pub(super) location: Option<String>,

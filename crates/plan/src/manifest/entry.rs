@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub(super) const MAX_RESOURCES: usize = 100_000;
 
 /// The top-level keys.
-pub(super) const SECTIONS: [&str; 3] = ["stack", "vars", "resources"];
+pub(super) const SECTIONS: [&str; 4] = ["stack", "drift", "vars", "resources"];
 
 /// One entry under `resources`.
 #[derive(Deserialize, JsonSchema)]
@@ -62,6 +62,7 @@ pub fn json_schema<'a>(kinds: impl IntoIterator<Item = &'a Schema>) -> Value {
         "properties": {
             "$schema": {"type": "string"},
             "stack": {"type": "string", "description": "The name under which these resources are owned."},
+            "drift": {"type": "string", "examples": ["report", "revert"], "description": "What a supervisor does about drift: `report` it, or `revert` it."},
             "vars": {"type": "object", "description": "Values for `${var.NAME}`, which `--var` overrides."},
             "resources": {"type": "object", "additionalProperties": entry},
         },

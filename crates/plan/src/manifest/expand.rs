@@ -1,9 +1,6 @@
 //! Substitutes `${...}` in one value of a manifest.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    path::{Path as FilePath, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use drover_core::{
     Address, Path, Schema,
@@ -33,6 +30,9 @@ pub(super) struct Target<'a> {
     pub(super) schema: Option<&'a Schema>,
 }
 
+/// Gives the text of a `${file:PATH}`.
+pub(super) type Files<'a> = &'a dyn Fn(&str) -> Result<String, Complaint>;
+
 /// The state that all substitutions of one manifest share.
 pub(super) struct Expander<'a> {
     pub(super) environment: Environment<'a>,
@@ -40,13 +40,13 @@ pub(super) struct Expander<'a> {
     pub(super) targets: BTreeMap<String, Target<'a>>,
     pub(super) secrets: BTreeSet<String>,
     pub(super) errors: Vec<Diagnostic>,
-    files: HashMap<PathBuf, Result<String, Complaint>>,
+    read: Files<'a>,
+    files: HashMap<String, Result<String, Complaint>>,
     spent: usize,
 }
 
 /// Where a value stands, and what its substitution found.
-pub(super) struct Scope<'a> {
-    folder: &'a FilePath,
+pub(super) struct Scope {
     index: Option<u32>,
     in_spec: bool,
     pub(super) holes: Vec<(Path, Vec<Part>)>,
@@ -55,15 +55,15 @@ pub(super) struct Scope<'a> {
     pub(super) depends_on: BTreeSet<Address>,
 }
 
-impl<'a> Scope<'a> {
+impl Scope {
     /// For everything but a spec. Its value must be known now, so it cannot refer to resources.
-    pub(super) fn plain(folder: &'a FilePath, index: Option<u32>) -> Self {
+    pub(super) fn plain(index: Option<u32>) -> Self {
         let (holes, secret_fields, secrets, depends_on) = Default::default();
-        Self { folder, index, in_spec: false, holes, secret_fields, secrets, depends_on }
+        Self { index, in_spec: false, holes, secret_fields, secrets, depends_on }
     }
 
-    pub(super) fn spec(folder: &'a FilePath, index: Option<u32>) -> Self {
-        Self { in_spec: true, ..Self::plain(folder, index) }
+    pub(super) fn spec(index: Option<u32>) -> Self {
+        Self { in_spec: true, ..Self::plain(index) }
     }
 }
 
@@ -82,9 +82,9 @@ fn weigh(value: &Value) -> usize {
 }
 
 impl<'a> Expander<'a> {
-    pub(super) fn new(environment: Environment<'a>, errors: Vec<Diagnostic>) -> Self {
+    pub(super) fn new(environment: Environment<'a>, read: Files<'a>, errors: Vec<Diagnostic>) -> Self {
         let (vars, targets, secrets, files) = Default::default();
-        Self { environment, vars, targets, secrets, errors, files, spent: 0 }
+        Self { environment, read, vars, targets, secrets, errors, files, spent: 0 }
     }
 
     pub(super) fn exhausted(&self) -> bool {
@@ -114,7 +114,7 @@ impl<'a> Expander<'a> {
 
     /// The value of `node`. What cannot be substituted is reported, and becomes unknown so that it
     /// causes no second error.
-    pub(super) fn value(&mut self, node: &Node, path: &Path, scope: &mut Scope<'_>) -> Value {
+    pub(super) fn value(&mut self, node: &Node, path: &Path, scope: &mut Scope) -> Value {
         if self.exhausted() {
             return unknown();
         }
@@ -139,7 +139,7 @@ impl<'a> Expander<'a> {
         })
     }
 
-    fn text(&mut self, text: &str, path: &Path, scope: &mut Scope<'_>) -> Result<Value, Complaint> {
+    fn text(&mut self, text: &str, path: &Path, scope: &mut Scope) -> Result<Value, Complaint> {
         let pieces = template::parse(text)?;
         let whole = pieces.len() == 1;
         let mut parts = Vec::new();
@@ -186,7 +186,7 @@ impl<'a> Expander<'a> {
         }))
     }
 
-    fn known(&mut self, piece: Piece, path: &Path, scope: &mut Scope<'_>) -> Result<Value, Complaint> {
+    fn known(&mut self, piece: Piece, path: &Path, scope: &mut Scope) -> Result<Value, Complaint> {
         let (value, secrets) = match piece {
             Piece::Text(text) => (text.into(), BTreeSet::new()),
             Piece::Index => match scope.index {
@@ -204,8 +204,8 @@ impl<'a> Expander<'a> {
                 (value.as_str().into(), [value].into())
             }
             Piece::File(name) => {
-                let read = self.files.entry(scope.folder.join(&name));
-                (read.or_insert_with(|| template::file(&name, scope.folder)).clone()?.into(), BTreeSet::new())
+                let read = self.files.entry(name.clone());
+                (read.or_insert_with(|| (self.read)(&name)).clone()?.into(), BTreeSet::new())
             }
             Piece::Var(name) => match self.vars.get(&name) {
                 Some((Value::Null, _)) => {
@@ -262,7 +262,7 @@ impl<'a> Expander<'a> {
         named: &Address,
         pick: Pick,
         attribute: &Path,
-        scope: &mut Scope<'_>,
+        scope: &mut Scope,
     ) -> Result<Vec<Address>, Complaint> {
         if !scope.in_spec {
             return complain("a resource can only be referred to inside a `spec`", "use a variable here");

@@ -25,9 +25,7 @@ pub(super) fn check_duplicates(
                 let keys: Vec<String> = keys.iter().map(|key| (*key).to_owned()).collect();
                 let source = sources.resources.get(address.name());
                 errors.push(
-                    source
-                        .map_or(&declared.location, |source| source.node.locate(&keys))
-                        .error(message, help),
+                    source.map_or(&declared.location, |source| source.locate(&keys)).error(message, help),
                 );
             }
         };

@@ -14,20 +14,21 @@ use drover_core::{
 use serde_json::Value;
 
 use super::{
-    Declared, Manifest, Template,
+    Bundle, Declared, Manifest, Template,
     entry::{Entry, MAX_RESOURCES},
-    expand::{Expander, Scope, Target},
+    expand::{Expander, Files, Scope, Target},
     graph,
-    sources::{Sourced, Sources},
+    sources::{self, Sources},
 };
 use crate::{
     Catalog, Diagnostic, Diagnostics, Location,
     document::{Content, Format, Node},
+    template,
 };
 
 /// Reads manifests.
-pub struct Loader<'a> {
-    catalog: &'a Catalog,
+pub struct Loader {
+    catalog: Catalog,
     overrides: BTreeMap<String, String>,
     environment: Option<BTreeMap<String, String>>,
 }
@@ -35,16 +36,16 @@ pub struct Loader<'a> {
 /// An entry under `resources` whose kind and count are settled.
 struct Block<'a> {
     address: Address,
-    source: &'a Sourced,
+    source: &'a Node,
     provider: String,
     kind: &'a Arc<dyn Kind>,
     count: Option<u32>,
 }
 
-impl<'a> Loader<'a> {
+impl Loader {
     /// A loader that checks manifests against `catalog`.
-    pub fn new(catalog: &'a Catalog) -> Self {
-        Self { catalog, overrides: BTreeMap::new(), environment: None }
+    pub fn new(catalog: &Catalog) -> Self {
+        Self { catalog: catalog.clone(), overrides: BTreeMap::new(), environment: None }
     }
 
     /// Overrides a variable, as `--var` does. A value that starts with `[` or `{` is read as YAML.
@@ -63,21 +64,36 @@ impl<'a> Loader<'a> {
 
     /// Reads a YAML, TOML or JSON file, or a folder of them.
     pub fn load(&self, path: impl AsRef<FilePath>) -> Result<Manifest, Diagnostics> {
-        let mut errors = Vec::new();
-        let sources = Sources::read(path.as_ref(), &mut errors);
-        self.build(&sources, &Location::whole(path.as_ref().display()), errors)
+        let (path, mut errors) = (path.as_ref(), Vec::new());
+        let sources = Sources::parse(&sources::read(path)?, &mut errors);
+        self.build(
+            &sources,
+            &|file| template::file(file, sources::folder(path)),
+            &Location::whole(path.display()),
+            errors,
+        )
     }
 
     /// Reads YAML text. `${file:PATH}` starts from the current folder.
     pub fn load_yaml(&self, text: &str) -> Result<Manifest, Diagnostics> {
         let (mut sources, mut errors, at) = (Sources::default(), Vec::new(), Location::whole("manifest"));
-        sources.add(text, Format::Yaml, &at, FilePath::new(""), &mut errors);
-        self.build(&sources, &at, errors)
+        sources.add(text, Format::Yaml, &at, &mut errors);
+        self.build(&sources, &|file| template::file(file, FilePath::new("")), &at, errors)
+    }
+
+    /// Reads a manifest that was gathered elsewhere. No file or variable of this machine is read.
+    pub fn load_bundle(mut self, bundle: &Bundle) -> Result<Manifest, Diagnostics> {
+        let mut errors = Vec::new();
+        let sources = Sources::parse(&bundle.sources, &mut errors);
+        self.overrides.extend(bundle.vars.clone());
+        let whole = Location::whole(bundle.sources.first().map_or("manifest", |source| &source.name));
+        self.environment(bundle.env.clone()).build(&sources, &|file| bundle.file(file), &whole, errors)
     }
 
     fn build(
         &self,
         sources: &Sources,
+        files: Files<'_>,
         whole: &Location,
         errors: Vec<Diagnostic>,
     ) -> Result<Manifest, Diagnostics> {
@@ -88,9 +104,10 @@ impl<'a> Loader<'a> {
             Some(variables) => variables.get(name).cloned(),
             None => std::env::var(name).ok(),
         };
-        let mut expander = Expander::new(&environment, errors);
+        let mut expander = Expander::new(&environment, files, errors);
         self.variables(sources, &mut expander);
         let stack = stack(sources, whole, &mut expander);
+        let reverts_drift = reverts_drift(sources, &mut expander);
         if !sources.has_resources {
             // A truncated file must not read as "delete everything".
             let help = "to declare a stack with nothing in it, write `resources: {}`";
@@ -109,7 +126,7 @@ impl<'a> Loader<'a> {
             total += block.count.unwrap_or(1) as usize;
             if total > MAX_RESOURCES {
                 let message = format!("the manifest passes the limit of {MAX_RESOURCES} resources here");
-                expander.errors.push(block.source.node.location().error(message, "split it into stacks"));
+                expander.errors.push(block.source.location().error(message, "split it into stacks"));
                 return Err(expander.errors.into());
             }
         }
@@ -117,11 +134,11 @@ impl<'a> Loader<'a> {
             block.instances(&shape, &mut expander, &mut resources);
         }
         let mut errors = expander.errors;
-        graph::check_duplicates(&resources, self.catalog, sources, &mut errors);
+        graph::check_duplicates(&resources, &self.catalog, sources, &mut errors);
         let resources = graph::order(resources, &mut errors);
         match stack {
             Some(stack) if errors.is_empty() => {
-                Ok(Manifest { stack, resources: resources.into(), secrets: expander.secrets })
+                Ok(Manifest { stack, resources: resources.into(), secrets: expander.secrets, reverts_drift })
             }
             _ => {
                 let redactor = Redactor::default();
@@ -141,7 +158,7 @@ impl<'a> Loader<'a> {
         }
         let mut vars = BTreeMap::new();
         for (name, source) in &sources.vars {
-            let mut scope = Scope::plain(&source.folder, None);
+            let mut scope = Scope::plain(None);
             let value = match self.overrides.get(name) {
                 Some(text) if text.starts_with(['[', '{']) => {
                     let at = Location::whole(format!("--var {name}"));
@@ -149,7 +166,7 @@ impl<'a> Loader<'a> {
                         .map_or_else(unknown, |node| node.to_value())
                 }
                 Some(text) => text.as_str().into(),
-                None => expander.value(&source.node, &Path::default(), &mut scope),
+                None => expander.value(source, &Path::default(), &mut scope),
             };
             vars.insert(name.clone(), (value, scope.secrets));
         }
@@ -157,16 +174,13 @@ impl<'a> Loader<'a> {
     }
 
     fn block<'b>(
-        &self,
+        &'b self,
         name: &str,
-        source: &'b Sourced,
+        source: &'b Node,
         shape: &Shape,
         expander: &mut Expander<'b>,
-    ) -> Option<Block<'b>>
-    where
-        'a: 'b,
-    {
-        let at = source.node.location();
+    ) -> Option<Block<'b>> {
+        let at = source.location();
         expander.targets.insert(name.to_owned(), Target { count: None, schema: None });
         let address = match name.parse::<Address>() {
             Ok(address) if address.index().is_none() && name != "var" => Some(address),
@@ -179,16 +193,15 @@ impl<'a> Loader<'a> {
                 None
             }
         };
-        let index = source.node.get("count").map(|_| 0);
+        let index = source.get("count").map(|_| 0);
         let entry = entry(source, index, shape, expander)?;
-        let (provider, kind) =
-            self.kind(&entry, &source.node).map_err(|error| expander.errors.push(error)).ok()?;
+        let (provider, kind) = self.kind(&entry, source).map_err(|error| expander.errors.push(error)).ok()?;
         expander.targets.insert(name.to_owned(), Target { count: entry.count, schema: Some(kind.schema()) });
         Some(Block { address: address?, source, provider, kind, count: entry.count })
     }
 
-    fn kind(&self, entry: &Entry, node: &Node) -> Result<(String, &'a Arc<dyn Kind>), Diagnostic> {
-        let (catalog, kind) = (self.catalog, entry.kind.as_str());
+    fn kind(&self, entry: &Entry, node: &Node) -> Result<(String, &Arc<dyn Kind>), Diagnostic> {
+        let (catalog, kind) = (&self.catalog, entry.kind.as_str());
         let at = |key: &str| node.locate(&[key.to_owned()]);
         let offers: Vec<(&str, &Arc<dyn Kind>)> =
             catalog.providers().filter_map(|name| Some((name, catalog.kind(name, kind)?))).collect();
@@ -221,8 +234,8 @@ fn stack(sources: &Sources, whole: &Location, expander: &mut Expander<'_>) -> Op
         expander.errors.push(whole.at_line(1).error("`stack` is missing", help));
     }
     let mut first: Option<Stack> = None;
-    for Sourced { node, folder } in &sources.stacks {
-        let value = expander.value(node, &Path::default(), &mut Scope::plain(folder, None));
+    for node in &sources.stacks {
+        let value = expander.value(node, &Path::default(), &mut Scope::plain(None));
         let error = match (scalar_text(&value).unwrap_or_default().trim().parse::<Stack>(), &first) {
             _ if !is_known(&value) => continue,
             (Err(error), _) => node.location().error(error.to_string(), "rename the stack"),
@@ -240,16 +253,31 @@ fn stack(sources: &Sources, whole: &Location, expander: &mut Expander<'_>) -> Op
     first
 }
 
+fn reverts_drift(sources: &Sources, expander: &mut Expander<'_>) -> bool {
+    for repeat in sources.drift.iter().skip(1) {
+        expander.errors.push(repeat.location().error("`drift` is given in two files", "keep one"));
+    }
+    let Some(node) = sources.drift.first() else { return false };
+    let value = expander.value(node, &Path::default(), &mut Scope::plain(None));
+    let word = scalar_text(&value).unwrap_or_default().trim().to_lowercase();
+    if is_known(&value) && !["report", "revert"].contains(&word.as_str()) {
+        expander.errors.push(
+            node.location().error(format!("`drift` cannot be {value}"), suggest(&word, ["report", "revert"])),
+        );
+    }
+    word == "revert"
+}
+
 fn report(problems: Vec<Problem>, node: &Node, errors: &mut Vec<Diagnostic>) {
     errors.extend(problems.into_iter().map(|p| node.locate(p.path.keys()).error(p.message, p.help)));
 }
 
 /// An entry's keys other than `spec`. Those with errors are left out, so that the rest is still checked.
-fn entry(source: &Sourced, index: Option<u32>, shape: &Shape, expander: &mut Expander<'_>) -> Option<Entry> {
-    let Content::Map(entries) = &source.node.content else {
+fn entry(source: &Node, index: Option<u32>, shape: &Shape, expander: &mut Expander<'_>) -> Option<Entry> {
+    let Content::Map(entries) = &source.content else {
         expander
             .errors
-            .push(source.node.location().error("a resource must be a map", "give it `kind` and `spec`"));
+            .push(source.location().error("a resource must be a map", "give it `kind` and `spec`"));
         return None;
     };
     let mut value: Value = entries
@@ -257,7 +285,7 @@ fn entry(source: &Sourced, index: Option<u32>, shape: &Shape, expander: &mut Exp
         .filter(|(key, _)| key != "spec")
         .map(|(key, node)| {
             let index = index.filter(|_| !matches!(key.as_str(), "kind" | "provider" | "count"));
-            (key.clone(), expander.value(node, &Path::default(), &mut Scope::plain(&source.folder, index)))
+            (key.clone(), expander.value(node, &Path::default(), &mut Scope::plain(index)))
         })
         .collect();
     let mut problems = Vec::new();
@@ -268,7 +296,7 @@ fn entry(source: &Sourced, index: Option<u32>, shape: &Shape, expander: &mut Exp
     if counted {
         map.entry("count").or_insert(1.into());
     }
-    report(problems, &source.node, &mut expander.errors);
+    report(problems, source, &mut expander.errors);
     serde_json::from_value(value).ok()
 }
 
@@ -279,7 +307,7 @@ impl Block<'_> {
         for (position, index) in indexes.iter().enumerate() {
             let (errors, spent) = (expander.errors.len(), expander.spent());
             into.extend(self.instance(*index, shape, expander));
-            expander.forecast(spent, indexes.len() - position - 1, self.source.node.location());
+            expander.forecast(spent, indexes.len() - position - 1, self.source.location());
             if expander.errors.len() > errors || expander.exhausted() {
                 break;
             }
@@ -287,9 +315,9 @@ impl Block<'_> {
     }
 
     fn instance(&self, index: Option<u32>, shape: &Shape, expander: &mut Expander<'_>) -> Option<Declared> {
-        let (node, kind) = (&self.source.node, &**self.kind);
+        let (node, kind) = (self.source, &**self.kind);
         let entry = entry(self.source, index, shape, expander)?;
-        let mut scope = Scope::spec(&self.source.folder, index);
+        let mut scope = Scope::spec(index);
         let spec_node = node.get("spec").unwrap_or(node);
         let typed = match node.get("spec").map(|spec| expander.value(spec, &Path::default(), &mut scope)) {
             Some(Value::Object(map)) => map,

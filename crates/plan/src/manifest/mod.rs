@@ -1,5 +1,6 @@
 //! A manifest with its variables and files resolved and its counts expanded.
 
+mod bundle;
 mod entry;
 mod expand;
 mod graph;
@@ -15,6 +16,7 @@ use drover_core::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use bundle::Bundle;
 pub use entry::json_schema;
 pub use load::Loader;
 
@@ -27,9 +29,20 @@ pub struct Manifest {
     /// Each comes after all that it depends on.
     pub(crate) resources: Arc<[Declared]>,
     pub(crate) secrets: BTreeSet<String>,
+    pub(crate) reverts_drift: bool,
 }
 
 impl Manifest {
+    /// A manifest of `stack` that declares nothing.
+    pub fn empty(stack: Stack) -> Self {
+        Self { stack, resources: Arc::new([]), secrets: BTreeSet::new(), reverts_drift: false }
+    }
+
+    /// Whether it says `drift: revert`.
+    pub fn reverts_drift(&self) -> bool {
+        self.reverts_drift
+    }
+
     /// The stack's name.
     pub fn stack(&self) -> &Stack {
         &self.stack

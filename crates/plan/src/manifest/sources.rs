@@ -3,79 +3,88 @@
 use std::{
     collections::{BTreeMap, btree_map},
     path::{Path, PathBuf},
-    rc::Rc,
 };
 
 use drover_core::text::suggest;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::entry::SECTIONS;
 use crate::{
-    Diagnostic, Location,
+    Diagnostic, Diagnostics, Location,
     document::{Content, Format, MAX_BYTES, Node, read_text},
 };
 
-/// A value, and the folder that its `${file:...}` paths start from.
-pub(super) struct Sourced {
-    pub(super) node: Node,
-    pub(super) folder: Rc<Path>,
+/// One file of a manifest.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Source {
+    /// Its name in messages. The extension gives the format: `.yaml`, `.yml`, `.toml` or `.json`.
+    pub(super) name: String,
+    /// Its text.
+    pub(super) text: String,
+}
+
+/// The folder from which the `${file:...}` paths of the manifest at `path` start.
+pub(super) fn folder(path: &Path) -> &Path {
+    if path.is_dir() { path } else { path.parent().unwrap_or(Path::new("")) }
+}
+
+/// The files of the manifest at `path`, up to the one that passes the limit.
+pub(super) fn read(path: &Path) -> Result<Vec<Source>, Diagnostics> {
+    let (mut sources, mut errors, mut total) = (Vec::new(), Vec::new(), 0);
+    for file in if path.is_dir() { list(path)? } else { vec![path.to_owned()] } {
+        let name = file.display().to_string();
+        match read_text(&file, MAX_BYTES) {
+            Ok(text) => total += sources.push_mut(Source { name, text }).text.len(),
+            Err(cause) => {
+                errors.push(Location::whole(name).error(format!("cannot read the manifest: {cause}"), ""))
+            }
+        }
+        if total > MAX_BYTES {
+            break;
+        }
+    }
+    Diagnostics::check(errors).map(|()| sources)
 }
 
 #[derive(Default)]
 pub(super) struct Sources {
-    pub(super) stacks: Vec<Sourced>,
-    pub(super) vars: BTreeMap<String, Sourced>,
-    pub(super) resources: BTreeMap<String, Sourced>,
+    pub(super) stacks: Vec<Node>,
+    pub(super) drift: Vec<Node>,
+    pub(super) vars: BTreeMap<String, Node>,
+    pub(super) resources: BTreeMap<String, Node>,
     pub(super) has_resources: bool,
     /// Whether a file could not be read, so that names may be missing through no fault of their users.
     pub(super) incomplete: bool,
 }
 
 impl Sources {
-    pub(super) fn read(path: &Path, errors: &mut Vec<Diagnostic>) -> Self {
-        let mut sources = Self::default();
-        let files = if path.is_dir() { list(path) } else { Ok(vec![path.to_owned()]) };
-        let mut total = 0;
-        for file in files.unwrap_or_else(|error| sources.fail(error, errors)) {
-            let at = Location::whole(file.display());
-            match (read_text(&file, MAX_BYTES), Format::of(&file)) {
-                (Err(cause), _) => {
-                    sources.fail(at.error(format!("cannot read the manifest: {cause}"), ""), errors)
+    pub(super) fn parse(files: &[Source], errors: &mut Vec<Diagnostic>) -> Self {
+        let (mut sources, mut total) = (Self::default(), 0);
+        for Source { name, text } in files {
+            let at = Location::whole(name);
+            total += text.len();
+            match Format::of(Path::new(name)) {
+                None => errors
+                    .push(at.error("the format is not known", "name it *.yaml, *.yml, *.toml or *.json")),
+                Some(_) if total > MAX_BYTES => {
+                    errors.push(
+                        at.error("the manifest passes the limit of 16 MiB here", "split it into stacks"),
+                    );
+                    return Self { incomplete: true, ..sources };
                 }
-                (_, None) => {
-                    let error =
-                        at.error("the format is not known", "name it *.yaml, *.yml, *.toml or *.json");
-                    sources.fail::<()>(error, errors);
-                }
-                (Ok(text), _) if total + text.len() > MAX_BYTES => {
-                    let error =
-                        at.error("the manifest passes the limit of 16 MiB here", "split it into stacks");
-                    sources.fail::<()>(error, errors);
-                    break;
-                }
-                (Ok(text), Some(format)) => {
-                    total += text.len();
-                    sources.add(&text, format, &at, file.parent().unwrap_or(Path::new("")), errors);
+                Some(format) => {
+                    sources.add(text, format, &at, errors);
+                    continue;
                 }
             }
+            sources.incomplete = true;
         }
         sources
     }
 
-    fn fail<T: Default>(&mut self, error: Diagnostic, errors: &mut Vec<Diagnostic>) -> T {
-        self.incomplete = true;
-        errors.push(error);
-        T::default()
-    }
-
-    pub(super) fn add(
-        &mut self,
-        text: &str,
-        format: Format,
-        at: &Location,
-        folder: &Path,
-        errors: &mut Vec<Diagnostic>,
-    ) {
-        let folder: Rc<Path> = folder.into();
+    pub(super) fn add(&mut self, text: &str, format: Format, at: &Location, errors: &mut Vec<Diagnostic>) {
         let Some(root) = Node::parse(text, format, at, errors) else {
             self.incomplete = true;
             return;
@@ -86,7 +95,11 @@ impl Sources {
                 // Room for YAML anchors, as in Compose files.
                 other if other.starts_with("x-") => continue,
                 "stack" => {
-                    self.stacks.push(Sourced { node, folder: folder.clone() });
+                    self.stacks.push(node);
+                    continue;
+                }
+                "drift" => {
+                    self.drift.push(node);
                     continue;
                 }
                 "vars" => &mut self.vars,
@@ -105,13 +118,13 @@ impl Sources {
             for (name, node) in entries(node, &format!("`{section}`"), errors) {
                 match named.entry(name) {
                     btree_map::Entry::Vacant(slot) => {
-                        slot.insert(Sourced { node, folder: folder.clone() });
+                        slot.insert(node);
                     }
                     btree_map::Entry::Occupied(first) => errors.push(node.location().error(
                         format!(
                             "duplicate name `{}`: it is already at {}",
                             first.key(),
-                            first.get().node.location()
+                            first.get().location()
                         ),
                         "rename or remove one of the two",
                     )),

@@ -52,10 +52,7 @@ impl<'a> Planner<'a> {
                      or remove the declaration to let it go",
                     declared.kind
                 )),
-                Found::Invalid(message, help) => {
-                    self.refuse(address, message.clone(), help);
-                    Ok(())
-                }
+                Found::Invalid(message, help) => self.reject(address, message.clone(), help),
             }
         });
         if let Err(reason) = outcome {
@@ -83,6 +80,17 @@ impl<'a> Planner<'a> {
         }
     }
 
+    fn check_creatable(&mut self, subject: &Subject<'a, '_>) -> Result<(), String> {
+        let address = &subject.declared.address;
+        subject.kind.schema().lacks_for_create(&subject.spec).into_iter().try_for_each(|problem| {
+            self.reject(
+                address,
+                format!("`{address}` has to be created, but {}", problem.message),
+                &problem.help,
+            )
+        })
+    }
+
     /// Not being able to check a resource holds nothing up, unless its declaration has changed.
     fn unreachable(&mut self, subject: Subject<'a, '_>, reason: &str) -> Result<(), String> {
         let Subject { declared, kind, spec, located } = subject;
@@ -98,7 +106,11 @@ impl<'a> Planner<'a> {
     }
 
     fn create(&mut self, subject: Subject<'a, '_>, remark: Option<String>) -> Result<(), String> {
+        if self.mandate.is_some_and(|mandate| !mandate.may_create(&subject.declared.address)) {
+            return Err("it would have to be created, which nobody has approved; apply to do that".to_owned());
+        }
         self.check_dependencies(subject.declared)?;
+        self.check_creatable(&subject)?;
         self.reserve_unique_values(&subject, None)?;
         let record = subject.located.begin(Action::Create);
         let fields = subject
@@ -122,6 +134,10 @@ impl<'a> Planner<'a> {
     ) -> Result<(), String> {
         let Subject { declared, kind, located, .. } = subject;
         let (address, record) = (&declared.address, &located.record);
+        if self.is_out_of_bounds(address) {
+            self.publish(address, true, || Attributes::of(subject.spec, resource));
+            return Ok(());
+        }
         let place =
             [("provider", &record.provider, &declared.provider), ("kind", &record.kind, &declared.kind)];
         let moves = place.into_iter().filter(|(_, old, new)| old != new).map(|(key, old, new)| {
@@ -181,14 +197,15 @@ impl<'a> Planner<'a> {
                     "adopting {} would replace it, since its `{}` differs",
                     resource.id, forcing.path
                 );
-                self.refuse(address, message, format!("declare what `drover show {}` gives", resource.id));
+                self.reject(address, message, &format!("declare what `drover show {}` gives", resource.id))?;
             }
-            self.check_deletable(record, resource, &format!("replaced because `{}` changed", forcing.path));
+            self.check_deletable(record, resource, &format!("replaced because `{}` changed", forcing.path))?;
+            self.check_creatable(&subject)?;
             self.replace(subject, resource, changes);
             return Ok(());
         }
         for cause in changes.iter().filter_map(|change| kind.refuse_change(change, resource)) {
-            self.refuse(address, format!("`{address}`: {cause}"), "");
+            self.reject(address, format!("`{address}`: {cause}"), "")?;
         }
         self.update(subject, resource, claim, changes);
         Ok(())
@@ -276,12 +293,6 @@ impl<'a> Planner<'a> {
         grant: Option<Grant>,
     ) {
         let Subject { declared, kind, located, .. } = *subject;
-        for problem in
-            kind.schema().lacks_for_create(&subject.spec).into_iter().filter(|_| record.id.is_none())
-        {
-            let message = format!("`{}` has to be created, but {}", declared.address, problem.message);
-            self.refuse(&declared.address, message, problem.help);
-        }
         let used = self.referenced.get(&declared.address);
         let is_output = |name: &&&str| kind.schema().output(name).is_some();
         let needed_outputs =

@@ -71,7 +71,8 @@ pub(super) struct World<'a> {
     moved: HashSet<&'a Address>,
     /// This stack's marked resources, by provider, kind and the mark's key.
     pub(super) marked: BTreeMap<(&'a str, &'a str, &'a str), Vec<&'a Resource>>,
-    recorded_ids: HashSet<(&'a str, &'a str, &'a str)>,
+    /// The records of all stacks, by provider, kind and ID. Where an ID was reused there may be several.
+    recorded_ids: HashMap<(&'a str, &'a str, &'a str), Vec<&'a Record>>,
     /// The records whose move to a new address is unfinished, by provider, kind and ID.
     movers: HashMap<(&'a str, &'a str, &'a str), &'a Record>,
     /// Providers at which nothing may be done, and why.
@@ -106,12 +107,15 @@ impl<'a> World<'a> {
             declared: manifest.resources.iter().map(|declared| &declared.address).collect(),
             moved: manifest.resources.iter().filter_map(|declared| declared.moved_from.as_ref()).collect(),
             marked,
-            recorded_ids: all.iter().filter_map(|r| Some((&*r.provider, &*r.kind, r.likely_id()?))).collect(),
+            recorded_ids: HashMap::new(),
             movers: (all.iter().filter(|r| r.unfinished.as_ref().is_some_and(|left| left.former.is_some())))
                 .filter_map(|r| Some(((&*r.provider, &*r.kind, r.id.as_deref()?), r)))
                 .collect(),
             suspect: HashMap::new(),
         };
+        for (id, record) in all.iter().filter_map(|record| Some((record.likely_id()?, record))) {
+            world.recorded_ids.entry((&record.provider, &record.kind, id)).or_default().push(record);
+        }
         for provider in observed.keys().filter(|provider| !options.confirm_gone.contains(*provider)) {
             world.suspect.extend(world.vanished(provider, all).map(|reason| (provider.as_str(), reason)));
         }
@@ -123,7 +127,14 @@ impl<'a> World<'a> {
     }
 
     pub(super) fn is_recorded(&self, provider: &str, kind: &str, id: &str) -> bool {
-        self.recorded_ids.contains(&(provider, kind, id))
+        self.recorded_ids.contains_key(&(provider, kind, id))
+    }
+
+    /// This stack's record of an ID: if there are several, the one whose mark the resource carries.
+    pub(super) fn record_of(&self, key @ (provider, kind, id): (&str, &str, &str)) -> Option<&'a Record> {
+        let lookup = self.listing(provider, kind).map(|listing| listing.lookup(id));
+        let ours = self.recorded_ids.get(&key)?.iter().copied().filter(|record| record.stack == *self.stack);
+        ours.max_by_key(|record| matches!(lookup, Some(Lookup::Present(resource)) if record.owns(resource)))
     }
 
     /// The IDs of one kind that cannot be read and that no record accounts for. Any may carry our mark.
@@ -355,7 +366,10 @@ impl<'a> World<'a> {
                     mark.key(),
                     mark.stack()
                 ),
-                "within one stack use `moved_from`; from another, release it there first".to_owned(),
+                format!(
+                    "within one stack use `moved_from`; from another, run `drover release {}` first",
+                    resource.id
+                ),
             ),
             None => Found::Resource(resource, Claim::Granted),
         }

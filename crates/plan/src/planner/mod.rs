@@ -3,6 +3,7 @@
 mod converge;
 mod locate;
 mod observed;
+mod release;
 mod remove;
 
 use std::{
@@ -15,27 +16,44 @@ use drover_core::{Action, Address, ErrorClass, Record, Resource};
 use self::locate::{Claim, Found, Located, World};
 pub use self::observed::{Listing, Observed};
 use crate::{
-    Attributes, Catalog, Change, Declared, Diagnostic, Diagnostics, Held, Location, Manifest, Notice, Plan,
-    PlanOptions, Schedule,
+    Attributes, Catalog, Change, Declared, Diagnostic, Diagnostics, Held, Intent, Location, Mandate,
+    Manifest, Notice, Plan, PlanOptions, Schedule,
     schedule::{Builder, Job, Point},
 };
 
-/// Works out what must be done for the stack to match `manifest`.
+/// What the store holds.
+pub struct Recorded<'a> {
+    /// The records of all stacks.
+    pub records: &'a [Record],
+    /// How often this stack's records have changed.
+    pub serial: u64,
+    /// Whether this stack's drift is being reverted.
+    pub reverting: bool,
+}
+
+/// Works out what must be done for the stack to be as intended.
 ///
-/// `records` are those of all stacks, and `serial` is this stack's serial in the store. `observed`
-/// must list every kind of each provider that the stack uses, and cover each ID that the stack has
-/// recorded or adopts. A plan that must not run at all, such as one that deletes a protected
-/// resource, is an error.
+/// `observed` must list every kind of each provider that the stack uses, and cover each ID that the
+/// stack has recorded or adopts. A plan that must not run at all, such as one that deletes a
+/// protected resource, is an error.
 pub fn plan(
-    manifest: &Manifest,
-    records: &[Record],
-    serial: u64,
+    intent: &Intent,
+    recorded: &Recorded<'_>,
     observed: &Observed,
     catalog: &Catalog,
-    options: &PlanOptions,
 ) -> Result<Plan, Diagnostics> {
-    let world = World::new(manifest, records, observed, options);
-    let mut planner = Planner::new(manifest, &world, catalog, options);
+    let Intent { manifest, options, .. } = intent;
+    let world = World::new(manifest, recorded.records, observed, options);
+    let mut planner = Planner::new(intent, recorded.serial, &world, catalog);
+    if !intent.release.is_empty() {
+        intent.release.iter().for_each(|(provider, kind, id)| planner.release((provider, kind, id)));
+        return planner.finish();
+    }
+    if manifest.reverts_drift != recorded.reverting && !options.destroy {
+        let from_now = if recorded.reverting { "only reports" } else { "reverts" };
+        let message = format!("once this is applied, a supervisor {from_now} this stack's drift");
+        planner.notices.push(Notice { address: None, message });
+    }
 
     let in_scope = |declared: &&Declared| !(options.destroy && world.records.contains_key(&declared.address));
     let mut located: Vec<(&Declared, Located<'_>)> = manifest
@@ -67,7 +85,7 @@ pub fn plan(
             planner.converge(declared, one);
         }
     }
-    planner.finish(serial)
+    planner.finish()
 }
 
 /// A resource by provider, kind and ID.
@@ -81,6 +99,7 @@ struct Planner<'a> {
     world: &'a World<'a>,
     catalog: &'a Catalog,
     options: &'a PlanOptions,
+    mandate: Option<&'a Mandate>,
     declared: HashMap<&'a Address, &'a Declared>,
     /// For each resource that others refer to, the attributes that they use.
     referenced: HashMap<&'a Address, BTreeSet<&'a str>>,
@@ -101,12 +120,8 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(
-        manifest: &'a Manifest,
-        world: &'a World<'a>,
-        catalog: &'a Catalog,
-        options: &'a PlanOptions,
-    ) -> Self {
+    fn new(intent: &'a Intent, serial: u64, world: &'a World<'a>, catalog: &'a Catalog) -> Self {
+        let Intent { manifest, options, mandate, .. } = intent;
         let mut referenced: HashMap<_, BTreeSet<_>> = HashMap::new();
         for reference in manifest.resources.iter().flat_map(Declared::references) {
             referenced.entry(&reference.target).or_default().insert(reference.attribute.field());
@@ -116,6 +131,7 @@ impl<'a> Planner<'a> {
             world,
             catalog,
             options,
+            mandate: mandate.as_ref(),
             declared: manifest.resources.iter().map(|declared| (&declared.address, declared)).collect(),
             referenced,
             owners: HashMap::new(),
@@ -124,7 +140,7 @@ impl<'a> Planner<'a> {
             attributes: BTreeMap::new(),
             stuck: HashSet::new(),
             order: Builder::default(),
-            schedule: Schedule::default(),
+            schedule: Schedule::new(intent.clone(), serial),
             changes: Vec::new(),
             held: Vec::new(),
             notices: Vec::new(),
@@ -191,13 +207,28 @@ impl<'a> Planner<'a> {
     fn hold(&mut self, point: Point, address: &Address, reason: String) {
         self.stuck.extend([address.clone(), address.with_index(None)]);
         self.order.put(point, Job::Held(address.clone()));
-        self.held.push(Held { address: address.clone(), reason });
+        if !self.is_out_of_bounds(address) {
+            self.held.push(Held { address: address.clone(), reason });
+        }
     }
 
     fn refuse(&mut self, address: &Address, message: String, help: impl Into<String>) {
         let undeclared = || Location::whole(format!("stack {}", self.manifest.stack));
         let at = self.declared.get(address).map_or_else(undeclared, |declared| declared.location.clone());
         self.errors.push(at.error(message, help));
+    }
+
+    /// A refusal, which under a mandate holds the one resource, since nobody is there to mend the plan.
+    fn reject(&mut self, address: &Address, message: String, help: &str) -> Result<(), String> {
+        if self.mandate.is_some() {
+            return Err(if help.is_empty() { message } else { format!("{message}; {help}") });
+        }
+        self.refuse(address, message, help);
+        Ok(())
+    }
+
+    fn is_out_of_bounds(&self, address: &Address) -> bool {
+        self.mandate.is_some_and(|mandate| !mandate.covers(address))
     }
 
     fn announce(&mut self, record: &Record, action: Action, resource: Option<&Resource>) -> &mut Change {
@@ -216,20 +247,20 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn finish(mut self, serial: u64) -> Result<Plan, Diagnostics> {
+    fn finish(mut self) -> Result<Plan, Diagnostics> {
         Diagnostics::check(self.errors)?;
         self.changes.sort_by(|a, b| a.address.cmp(&b.address));
         self.held.sort_by(|a, b| a.address.cmp(&b.address));
         self.notices.sort_by(|a, b| a.address.cmp(&b.address));
         let (jobs, after) = self.order.finish();
-        let secrets = self.manifest.secrets.clone();
         Ok(Plan {
             stack: self.manifest.stack.clone(),
             summary: self.changes.iter().map(|change| change.action).collect(),
             changes: self.changes,
             held: self.held,
             notices: self.notices,
-            schedule: Some(Arc::new(Schedule { serial, jobs, after, secrets, ..self.schedule })),
+            inventory_age: 0.0,
+            schedule: Some(Arc::new(Schedule { jobs, after, ..self.schedule })),
         })
     }
 }

@@ -17,6 +17,26 @@ impl Listing {
         self.0.insert(id, Arc::new(lookup));
     }
 
+    /// Notes all that is on `page`.
+    pub fn absorb(&mut self, page: Page) {
+        page.unreadable.into_iter().for_each(|item| self.insert(item.id, Lookup::Unknown(item.error)));
+        page.resources.into_iter().for_each(|item| self.insert(item.id.clone(), Lookup::Present(item)));
+    }
+
+    /// This listing with what is `newer` laid over it.
+    #[must_use]
+    pub fn overlaid(mut self, newer: Self) -> Self {
+        self.0.extend(newer.0);
+        self
+    }
+
+    /// Takes `id` over from an `earlier` listing if it was confirmed gone there. Returns whether it was.
+    pub fn keep_gone(&mut self, id: &str, earlier: &Self) -> bool {
+        let gone = earlier.0.get(id).filter(|lookup| ***lookup == Lookup::Gone);
+        self.0.extend(gone.map(|lookup| (id.to_owned(), lookup.clone())));
+        gone.is_some()
+    }
+
     /// Whether anything is known about `id`, its being gone included.
     pub fn covers(&self, id: &str) -> bool {
         self.0.contains_key(id)
@@ -46,15 +66,6 @@ impl Listing {
             Lookup::Unknown(error) => Some((id.as_str(), error)),
             _ => None,
         })
-    }
-}
-
-impl From<Page> for Listing {
-    fn from(page: Page) -> Self {
-        let mut listing = Self::default();
-        page.unreadable.into_iter().for_each(|item| listing.insert(item.id, Lookup::Unknown(item.error)));
-        page.resources.into_iter().for_each(|item| listing.insert(item.id.clone(), Lookup::Present(item)));
-        listing
     }
 }
 

@@ -4,19 +4,24 @@ use std::collections::HashSet;
 
 use drover_core::{Action, Address, Record, Resource, Unfinished};
 
-use super::{Found, Located, Planner};
+use super::{Found, Key, Located, Planner};
 use crate::{
     Location, Notice,
     schedule::{DeleteJob, Job, Point, Strength},
 };
 
 impl Planner<'_> {
+    /// Plans the end of a record: the deletion of its resource, or the rest of a release that was cut off.
     pub(super) fn remove(&mut self, located: &Located<'_>) {
         let record = &located.record;
         let address = &record.address;
-        match &located.found {
-            Found::Resource(resource, _) => {
-                self.check_deletable(record, resource, "deleted");
+        let outcome = match &located.found {
+            _ if self.is_out_of_bounds(address) && matches!(located.found, Found::Resource(..)) => Ok(()),
+            Found::Resource(resource, _) if record.is_amid(Action::Release) => {
+                self.unmark(located.begin(Action::Release), resource, None);
+                Ok(())
+            }
+            Found::Resource(resource, _) => self.check_deletable(record, resource, "deleted").map(|()| {
                 self.delete(located, None);
                 for held in [address.clone(), address.with_index(None)] {
                     self.order.order(
@@ -26,26 +31,31 @@ impl Planner<'_> {
                     );
                 }
                 self.announce(record, Action::Delete, Some(resource));
-            }
+            }),
             Found::Nothing(remark) => {
-                self.schedule.forget.extend(located.stored.map(|stored| stored.address.clone()));
+                self.schedule.forget.extend(located.stored.cloned());
                 if let Some(remark) = remark {
                     self.notice(address, format!("{remark}, so only its record is dropped"));
                 }
+                Ok(())
             }
             Found::Disowned(resource) => {
-                self.schedule.forget.extend(located.stored.map(|stored| stored.address.clone()));
-                let message = format!(
-                    "{} {} no longer carries its mark, so it is left alone",
-                    record.kind, resource.id
+                self.schedule.forget.extend(located.stored.cloned());
+                self.notice(
+                    address,
+                    format!(
+                        "{} {} no longer carries its mark, so it is left alone",
+                        record.kind, resource.id
+                    ),
                 );
-                self.notice(address, message);
+                Ok(())
             }
-            Found::Unreachable(reason) | Found::Held(reason) => {
-                self.hold(Point::Deleted(address.clone()), address, reason.clone());
-                self.order_deletion(record);
-            }
-            Found::Invalid(message, help) => self.refuse(address, message.clone(), help),
+            Found::Unreachable(reason) | Found::Held(reason) => Err(reason.clone()),
+            Found::Invalid(message, help) => self.reject(address, message.clone(), help),
+        };
+        if let Err(reason) = outcome {
+            self.hold(Point::Deleted(address.clone()), address, reason);
+            self.order_deletion(record);
         }
     }
 
@@ -70,16 +80,25 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn check_deletable(&mut self, record: &Record, resource: &Resource, verb: &str) {
+    pub(super) fn check_deletable(
+        &mut self,
+        record: &Record,
+        resource: &Resource,
+        verb: &str,
+    ) -> Result<(), String> {
         let address = &record.address;
+        if self.mandate.is_some_and(|mandate| !mandate.may_delete(address, &resource.id)) {
+            return Err(format!("it would be {verb}, which nobody has approved; apply to do that"));
+        }
         let declared = self.declared.get(address).is_some_and(|declared| declared.protect);
         if declared || record.protect || resource.mark.as_ref().is_some_and(|mark| mark.protect()) {
             let help = "to lift the protection, declare it with `protect: false` and apply that first";
-            self.refuse(address, format!("`{address}` is protected, and would be {verb}"), help);
-        } else if let Some(cause) =
-            self.catalog.kind(&record.provider, &record.kind).and_then(|k| k.refuse_delete(resource))
+            return self.reject(address, format!("`{address}` is protected, and would be {verb}"), help);
+        }
+        match self.catalog.kind(&record.provider, &record.kind).and_then(|kind| kind.refuse_delete(resource))
         {
-            self.refuse(address, format!("`{address}` would be {verb}, but {cause}"), "");
+            Some(cause) => self.reject(address, format!("`{address}` would be {verb}, but {cause}"), ""),
+            None => Ok(()),
         }
     }
 
@@ -101,8 +120,13 @@ impl Planner<'_> {
                     continue;
                 }
                 let what = format!("{kind} `{name}` ({id}) at `{provider}`");
-                let Some(asked) =
-                    [id, name].into_iter().find(|word| self.options.delete_strays.contains(*word))
+                let Some(record) = unrecorded((provider, kind, id), resource, Action::Delete) else {
+                    continue;
+                };
+                let approved = self.mandate.is_none_or(|mandate| mandate.may_delete(&record.address, id));
+                let Some(asked) = [id, name]
+                    .into_iter()
+                    .find(|word| approved && self.options.delete_strays.contains(*word))
                 else {
                     let message = format!(
                         "{what} is a stray: it carries the mark of `{key}`, but is not that resource of this stack. \
@@ -124,14 +148,6 @@ impl Planner<'_> {
                     );
                     self.errors.push(flag.error(format!("{what} cannot be deleted: {cause}"), help));
                 }
-                let Some(address) = mark.address().or_else(|| key.replace('.', "-").parse::<Address>().ok())
-                else {
-                    continue;
-                };
-                let mut record =
-                    Record::new(mark.stack().clone(), address, provider.to_owned(), kind.to_owned());
-                record.bind(resource);
-                record.unfinished = Some(Unfinished::new(Action::Delete, None, Vec::new()));
                 self.announce(&record, Action::Delete, Some(resource)).reason = Some("a stray".to_owned());
                 let position = self.doomed_strays.len();
                 self.doomed_strays.insert((provider, kind, id), position);
@@ -139,11 +155,30 @@ impl Planner<'_> {
                 self.order.put(Point::Stray(position), Job::Delete(Box::new(job)));
             }
         }
-        for asked in self.options.delete_strays.iter().filter(|asked| !matched.contains(asked)) {
+        for asked in self
+            .options
+            .delete_strays
+            .iter()
+            .filter(|asked| !matched.contains(asked) && self.mandate.is_none())
+        {
             let flag = Location::whole(format!("--delete-stray {asked}"));
             self.errors.push(
                 flag.error("this stack has no stray with that name or ID", "`drover plan` lists its strays"),
             );
         }
     }
+}
+
+/// A record for a marked resource that the store does not know, to be used for `action` and never stored.
+pub(super) fn unrecorded(
+    (provider, kind, _): Key<'_>,
+    resource: &Resource,
+    action: Action,
+) -> Option<Record> {
+    let mark = resource.mark.as_ref()?;
+    let address = mark.address().or_else(|| mark.key().replace('.', "-").parse::<Address>().ok())?;
+    let mut record = Record::new(mark.stack().clone(), address, provider.to_owned(), kind.to_owned());
+    record.bind(resource);
+    record.unfinished = Some(Unfinished::new(action, None, Vec::new()));
+    Some(record)
 }

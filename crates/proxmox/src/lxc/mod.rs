@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_core::{
-    FieldChange, Kind, Lookup, Mark, Next, Page, Path, Probe, Problem, ProviderError, Receipt, Resource,
-    Schema, Spec, Step, TaskId, Update, value::is_known,
+    Discovery, FieldChange, Kind, Lookup, Mark, Next, Page, Path, Probe, Problem, ProviderError, Receipt,
+    Resource, Schema, Spec, Step, TaskId, Update, value::is_known,
 };
 use drover_http::Request;
 use http::Method;
@@ -62,6 +62,19 @@ impl Kind for Lxc {
     fn refuse_delete(&self, resource: &Resource) -> Option<String> {
         let protected = resource.spec.get("protection") == Some(&Value::Bool(true));
         protected.then(|| "Proxmox's protection is on; apply `protection: false` first".to_owned())
+    }
+
+    /// A template is no machine.
+    fn discovery(&self) -> Discovery {
+        Discovery::default().urgent().named_by("$.spec.hostname").excluding("$.status", Some("template"))
+    }
+
+    /// A volume on a storage gets its name from Proxmox.
+    fn declarable(&self, spec: &mut Spec) {
+        let volumes = spec.values_mut().filter_map(Value::as_object_mut);
+        volumes
+            .filter(|volume| volume.contains_key("storage"))
+            .for_each(|volume| drop(volume.remove("volume")));
     }
 
     async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError> {

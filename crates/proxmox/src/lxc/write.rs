@@ -36,7 +36,7 @@ pub(super) fn storages(spec: &Spec) -> impl Iterator<Item = &str> {
         .filter_map(|(_, volume)| volume["storage"].as_str())
 }
 
-fn description(spec: &Spec, mark: &Mark) -> String {
+fn description(spec: &Spec, mark: Option<&Mark>) -> String {
     mark::join(spec.get("description").and_then(Value::as_str).unwrap_or_default(), mark)
 }
 
@@ -76,7 +76,7 @@ impl Lxc {
             .filter(|(_, text)| !text.is_empty())
             .collect();
         form.insert("vmid".to_owned(), vmid.to_string());
-        form.insert("description".to_owned(), description(spec, mark));
+        form.insert("description".to_owned(), description(spec, Some(mark)));
         // The default differs between versions 8 and 9.
         form.entry("unprivileged".to_owned()).or_insert_with(|| "1".to_owned());
         // There is no `start=1`, since the task that it spawns is not reported and may fail unseen.
@@ -144,13 +144,16 @@ impl Lxc {
             || update.changes.iter().filter(|change| !is_growth(change) && change.path.field() != "running");
         let mut fields: BTreeSet<&str> = changes().map(|change| change.path.field()).collect();
         fields.extend(update.mark_differs().then_some("description"));
-        fields
-            .extend(resource.private["outgrown"].as_array().into_iter().flatten().filter_map(Value::as_str));
+        let outgrown = resource.private["outgrown"].as_array().filter(|_| update.mark.is_some());
+        fields.extend(outgrown.into_iter().flatten().filter_map(Value::as_str));
         let (mut form, mut unset, mut allocated) = (Form::new(), Vec::new(), Vec::new());
         for field in fields {
             let text = match (field, wanted.get(field), rules::default_key(field).zip(config[field].as_str()))
             {
-                ("description", ..) => description(&wanted, &update.mark),
+                ("description", ..) if update.differs(field) => description(&wanted, update.mark.as_ref()),
+                ("description", ..) => {
+                    mark::join(config[field].as_str().unwrap_or_default(), update.mark.as_ref())
+                }
                 ("hostname", None, _) => format!("CT{}", resource.id),
                 (_, None, _) => String::new(),
                 // A property string is replaced whole. Starting from the present one keeps its MAC

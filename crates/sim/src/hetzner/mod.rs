@@ -84,6 +84,9 @@ enum Command {
     Quota { remaining: u32 },
     SoldOut { server_types: BTreeSet<String> },
     Lock { id: i64, locked: bool },
+    Edit { id: i64, fields: serde_json::Map<String, Value> },
+    Remove { id: i64 },
+    Token { token: String },
     ReadOnly { on: bool },
     IgnoreShutdown { on: bool },
     SlowDelete { on: bool },
@@ -219,6 +222,12 @@ impl Api for Project {
             Command::Quota { remaining } => self.bucket = self.limit.min(remaining.into()),
             Command::SoldOut { server_types } => self.settings.sold_out = server_types,
             Command::Lock { id, locked } => self.servers.get_mut(&id).ok_or("no such server")?.held = locked,
+            Command::Edit { id, fields } => {
+                let server = self.servers.get_mut(&id).ok_or("no such server")?;
+                fields.into_iter().for_each(|(key, value)| server.summary[key] = value);
+            }
+            Command::Remove { id } => drop(self.servers.remove(&id).ok_or("no such server")?),
+            Command::Token { token } => self.token = token,
             Command::ReadOnly { on } => self.settings.read_only = on,
             Command::IgnoreShutdown { on } => self.settings.ignore_shutdown = on,
             Command::SlowDelete { on } => self.settings.slow_delete = on,

@@ -6,7 +6,7 @@ use super::{Params, Refusal, bad};
 
 const UNDEFINED: &str =
     "property is not defined in schema and the schema does not allow additional properties";
-const BOOLEANS: [&str; 4] = ["onboot", "protection", "unprivileged", "console"];
+const BOOLEANS: [&str; 5] = ["onboot", "protection", "unprivileged", "console", "template"];
 /// Each with its least value.
 const INTEGERS: [(&str, u64); 5] = [("cores", 1), ("memory", 16), ("swap", 0), ("cpuunits", 0), ("tty", 0)];
 const TEXTS: [&str; 6] = ["nameserver", "searchdomain", "timezone", "ostype", "arch", "cmode"];

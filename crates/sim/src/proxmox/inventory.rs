@@ -55,7 +55,7 @@ impl Cluster {
         if self.blind {
             json!({})
         } else {
-            json!({"/": privileges.split(' ').map(|name| (name, 1)).collect::<Value>()})
+            json!({"/": privileges.split(' ').filter(|name| !self.revoked.contains(*name)).map(|name| (name, 1)).collect::<Value>()})
         }
     }
 

@@ -61,6 +61,8 @@ pub(crate) struct Cluster {
     /// How many of the next IDs that `nextid` offers another client takes.
     thefts: u32,
     blind: bool,
+    /// The privileges that the credentials lack. Without `VM.Allocate` they may write nothing.
+    revoked: BTreeSet<String>,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +105,13 @@ enum Command {
     Remove {
         vmid: u32,
     },
+    Edit {
+        vmid: u32,
+        config: Params,
+    },
+    Revoke {
+        privileges: BTreeSet<String>,
+    },
 }
 
 impl Cluster {
@@ -123,6 +132,7 @@ impl Cluster {
             allocation_limit: None,
             thefts: 0,
             blind: false,
+            revoked: BTreeSet::new(),
         };
         (0..options.preload).for_each(|number| {
             cluster.add_stranger(100 + number, NODES[number as usize % NODES.len()], false)
@@ -179,6 +189,9 @@ impl Cluster {
             return self.log_in(&params);
         }
         self.user = self.authenticate(call)?;
+        if method != "GET" && self.revoked.contains("VM.Allocate") {
+            return Err(forbidden("/vms, VM.Allocate"));
+        }
         let unknown = || Refusal(501, format!("Method '{method} {}' not implemented", call.path), None);
         let (node, rest) = match (method, segments.as_slice()) {
             ("GET", ["version"]) => {
@@ -333,6 +346,10 @@ impl Api for Cluster {
                     guest.config.extend(notes.map(|notes| ("description".to_owned(), notes)))
                 });
             }
+            Command::Edit { vmid, config } => {
+                self.guests.get_mut(&vmid).ok_or(missing)?.config.extend(config)
+            }
+            Command::Revoke { privileges } => self.revoked = privileges,
             Command::Remove { vmid } => drop(self.guests.remove(&vmid).ok_or(missing)?),
         }
         Ok(())

@@ -1,9 +1,9 @@
 //! Finding out whether an operation's resource is there, and ours.
 
-use drover_core::{ErrorClass, Lookup, Page, Probe, ProviderError, Record, Resource, Standing};
+use drover_core::{Action, ErrorClass, Lookup, Page, Probe, ProviderError, Record, Resource, Standing};
 
 use super::{FRESH, Operation, Stop};
-use crate::{executor::premise::DISOWNED, inventory::Seen};
+use crate::executor::premise::DISOWNED;
 
 /// The resources in `found` that may be the result of `record`'s create.
 pub(in crate::executor) fn candidates<'a>(
@@ -66,7 +66,10 @@ impl Operation<'_> {
             };
             let ours: Vec<&Resource> = candidates(record, &found).collect();
             return match (ours.as_slice(), found.unreadable.first()) {
-                ([only], _) => Ok(Ok(Some((*only).clone()))),
+                ([only], _) => {
+                    self.report_seen(&only.id, Lookup::Present((*only).clone()));
+                    Ok(Ok(Some((*only).clone())))
+                }
                 ([], Some(unreadable)) => Ok(Err(unreadable.error.clone())),
                 ([], None) => Ok(Ok(None)),
                 _ => {
@@ -83,16 +86,17 @@ impl Operation<'_> {
         };
         let found = match self.title.standing(record, &lookup) {
             Standing::Ours(resource) => Some(resource.clone()),
-            Standing::NotOurs(_) if record.id.is_some() => return Err(Stop::Failed(DISOWNED.to_owned())),
+            Standing::NotOurs(_) if record.id.is_some() && !record.is_amid(Action::Release) => {
+                return Err(Stop::Failed(DISOWNED.to_owned()));
+            }
             Standing::Gone | Standing::NotOurs(_) => None,
             Standing::Unknown(error) => return Ok(Err(error.clone())),
         };
-        self.report_seen(id.to_owned(), lookup);
+        self.report_seen(id, lookup);
         Ok(Ok(found))
     }
 
-    pub(in crate::executor) fn report_seen(&self, id: String, lookup: Lookup) {
-        let (provider, kind) = (self.state.record.provider.clone(), self.state.record.kind.clone());
-        self.run.services.inventory.do_send(Seen { provider, kind, id, lookup });
+    pub(in crate::executor) fn report_seen(&self, id: &str, lookup: Lookup) {
+        self.run.services.cache.see(self.provider, &self.state.record.kind, id, lookup);
     }
 }

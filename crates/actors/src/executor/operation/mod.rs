@@ -55,15 +55,22 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(id: String, job: &Job, record: Record, first_read: Option<(Instant, Lookup)>) -> Self {
+    pub(super) fn new(
+        id: String,
+        run: &str,
+        job: &Job,
+        record: Record,
+        first_read: Option<(Instant, Lookup)>,
+    ) -> Self {
         let action = match job {
             Job::Apply(job) if job.action != Action::Replace => job.action,
             Job::Apply(_) if record.id.is_none() => Action::Create,
             Job::Apply(_) => Action::Update,
+            Job::Delete(job) if job.releases() => Action::Release,
             _ => Action::Delete,
         };
         Self {
-            entry: drover_core::Operation::begin(id, action, &record),
+            entry: drover_core::Operation::begin(id, run.to_owned(), action, &record),
             began: Instant::now(),
             announced: false,
             former: match job {
@@ -109,6 +116,7 @@ impl<'a> Operation<'a> {
         let attempt = async {
             match job {
                 Job::Apply(job) => self.apply(job).await,
+                Job::Delete(job) if job.releases() => self.release(job).await,
                 Job::Delete(job) => self.delete(job).await,
                 Job::Pass | Job::Held(_) => Ok(()),
             }

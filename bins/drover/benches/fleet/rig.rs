@@ -1,0 +1,104 @@
+//! The real binary, a Hetzner simulator, and a manifest of so many servers.
+
+use std::{
+    error::Error,
+    io::{Read, Write},
+    net::Ipv4Addr,
+    os::unix::net::UnixStream,
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use drover_sim::{Options, Server, Simulator};
+use serde_json::{Value, json};
+use tokio::{runtime::Runtime, time::Instant};
+
+pub(crate) type Fallible<T> = Result<T, Box<dyn Error>>;
+
+/// An empty project, and a folder with a manifest of so many servers.
+pub(crate) struct Rig {
+    pub(crate) simulator: Simulator,
+    server: Server,
+    folder: tempfile::TempDir,
+}
+
+impl Rig {
+    pub(crate) fn new(runtime: &Runtime, servers: u32, task_time: Duration) -> Fallible<Self> {
+        let mut options = Options::new("bench-token");
+        (options.task_time, options.latency) = (task_time, Duration::from_millis(50));
+        let simulator = Simulator::hetzner(&options);
+        let server = runtime.block_on(simulator.listen((Ipv4Addr::LOCALHOST, 0).into(), false))?;
+        let spec = json!({"name": "web-${index}", "server_type": "cx23", "image": "ubuntu-24.04", "ssh_keys": ["${key.id}"]});
+        let manifest = json!({"stack": "bench", "resources": {
+            "key": {"kind": "hetzner.ssh_key", "spec": {"name": "key", "public_key": "ssh-ed25519 YmVuY2g="}},
+            "web": {"kind": "hetzner.server", "count": servers, "spec": spec},
+        }});
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join("bench.json"), manifest.to_string())?;
+        Ok(Self { simulator, server, folder })
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_drover"));
+        command.args(line.split(' ')).current_dir(&self.folder).env_clear();
+        command.envs([("HCLOUD_TOKEN", "bench-token"), ("HCLOUD_ENDPOINT", self.server.url())]);
+        command
+    }
+
+    pub(crate) fn run(&self, line: &str) -> Fallible<String> {
+        let output = self.command(line).output()?;
+        if !output.status.success() {
+            return Err(
+                format!("{line}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr)).into()
+            );
+        }
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// The seconds and the requests that a command takes, from the start of its process to the end.
+    pub(crate) fn measure(&self, line: &str) -> Fallible<[f64; 2]> {
+        self.simulator.control(json!({"do": "reset_requests"}))?;
+        let began = Instant::now();
+        self.run(line)?;
+        Ok([began.elapsed().as_secs_f64(), self.simulator.requests().len() as f64])
+    }
+
+    /// Starts `drover run`, and waits for its first listing.
+    pub(crate) fn supervise(&self) -> Fallible<Supervisor> {
+        let supervisor = Supervisor(self.command("run").stderr(Stdio::null()).spawn()?);
+        let began = Instant::now();
+        while !self.status().is_ok_and(|status| status["providers"][0]["starting"] == false) {
+            if began.elapsed() > Duration::from_secs(30) {
+                return Err("the supervisor does not start".into());
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Ok(supervisor)
+    }
+
+    pub(crate) fn status(&self) -> Fallible<Value> {
+        let (mut socket, mut reply) =
+            (UnixStream::connect(self.folder.path().join(".drover/drover.sock"))?, String::new());
+        socket.write_all(b"GET /v1/status HTTP/1.0\r\n\r\n")?;
+        socket.read_to_string(&mut reply)?;
+        Ok(serde_json::from_str(reply.split_once("\r\n\r\n").unwrap_or_default().1)?)
+    }
+}
+
+/// It is killed when this is dropped.
+pub(crate) struct Supervisor(Child);
+
+impl Supervisor {
+    /// A figure of Linux's about its memory, such as `VmHWM`, in MiB.
+    pub(crate) fn memory(&self, figure: &str) -> Fallible<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
+        let line = status.lines().find(|line| line.starts_with(figure)).ok_or("no such figure")?;
+        Ok(line.split_whitespace().nth(1).unwrap_or_default().parse::<f64>()? / 1024.0)
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        drop(self.0.kill().and_then(|()| self.0.wait()));
+    }
+}

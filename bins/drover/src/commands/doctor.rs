@@ -1,0 +1,120 @@
+//! `doctor`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use drover_actors::{Status, Store};
+use drover_core::{Check, Redactor, Verdict};
+use serde::Serialize;
+
+use super::context::{Backend, Context};
+use crate::{
+    cli::Global,
+    config::{Config, layers::Layers, variables::Variables},
+    render::{self, say, tables},
+};
+
+/// A check, and the provider that it is about unless it is about Drover itself.
+#[derive(Serialize)]
+pub(crate) struct Finding {
+    pub(crate) provider: Option<String>,
+    #[serde(flatten)]
+    pub(crate) check: Check,
+}
+
+pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redactor) -> Result<ExitCode> {
+    let context = Context::find(global, variables, redactor)?;
+    let (own, providers) = match &context.backend {
+        Backend::Alone(config) => {
+            config.require_provider()?;
+            let mut own = vec![
+                Check::new("config", Verdict::Ok, "valid; no supervisor is running"),
+                store(config).await,
+            ];
+            match &config.api {
+                Ok(tcp) => own.extend(tcp.as_ref().map(drover_api::Tcp::diagnose)),
+                Err(errors) => {
+                    own.extend(errors.iter().map(|error| Check::new("api", Verdict::Failed, one_line(error))))
+                }
+            }
+            // A store of its own, so that a broken one hides nothing about the providers.
+            (
+                own,
+                config.engine(Store::in_memory()?).redactor(redactor.clone()).start().await?.diagnose().await,
+            )
+        }
+        Backend::Supervisor(client) => {
+            let mut own = vec![supervisor(client.name(), &client.status().await?)];
+            let config = Layers::read(global.config.as_deref(), variables, redactor)
+                .and_then(|layers| Config::new(layers, None));
+            // Only a warning: the supervisor may have variables and files that its caller lacks.
+            let errors = config.and_then(|config| config.api).err().filter(|_| global.addr.is_none());
+            own.extend(errors.iter().flat_map(|errors| errors.iter()).map(|error| {
+                Check::new(
+                    "config",
+                    Verdict::Warning,
+                    format!("a reload would fail if the supervisor finds the same: {}", one_line(error)),
+                )
+            }));
+            (own, client.diagnose().await?)
+        }
+    };
+    let of_providers = providers
+        .into_iter()
+        .flat_map(|(name, checks)| checks.into_iter().map(move |check| (Some(name.clone()), check)));
+    let mut findings: Vec<Finding> = own
+        .into_iter()
+        .map(|check| (None, check))
+        .chain(of_providers)
+        .map(|(provider, check)| Finding { provider, check })
+        .collect();
+    findings.iter_mut().for_each(|one| one.check.detail = redactor.scrub(&one.check.detail).into_owned());
+    if context.json {
+        render::json(&findings)?;
+    } else {
+        say(tables::findings(&findings));
+    }
+    Ok(if findings.iter().any(|one| one.check.verdict == Verdict::Failed) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
+}
+
+fn one_line(error: &drover_plan::Diagnostic) -> String {
+    error.to_string().replace("\n  help: ", "; ")
+}
+
+async fn store(config: &Config) -> Check {
+    let folder = config.store.folder();
+    match async { config.store.open_read_only()?.snapshot().await }.await {
+        Ok(_) if !folder.exists() => {
+            Check::new("store", Verdict::Ok, format!("the first apply makes {}", folder.display()))
+        }
+        Ok(snapshot) => Check::new(
+            "store",
+            Verdict::Ok,
+            format!("{} holds {} records", folder.display(), snapshot.records.len()),
+        ),
+        Err(error) => Check::new("store", Verdict::Failed, error),
+    }
+}
+
+fn supervisor(name: &str, status: &Status) -> Check {
+    let (verdict, remark) = match (
+        status.actors.iter().find(|actor| actor.failing),
+        status.actors.iter().find(|actor| actor.restarts > 0),
+    ) {
+        (Some(actor), _) => {
+            (Verdict::Failed, format!("; actor {} keeps panicking, and its log says why", actor.name))
+        }
+        (_, Some(actor)) => {
+            (Verdict::Warning, format!("; actor {} has panicked, and its log says why", actor.name))
+        }
+        _ if status.version != env!("CARGO_PKG_VERSION") => {
+            (Verdict::Warning, format!(", and this command {}", env!("CARGO_PKG_VERSION")))
+        }
+        _ => (Verdict::Ok, String::new()),
+    };
+    Check::new("supervisor", verdict, format!("{name} runs version {}{remark}", status.version))
+}

@@ -1,0 +1,213 @@
+//! One resource joined with its record: whose it is, and whether it is as applied.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use drover_core::{
+    Action, Discovery, ErrorClass, FieldChange, Kind, Lookup, ProviderError, Record, Redactor, Resource,
+    Secret, Spec, Stack, Standing, diff,
+};
+use drover_plan::Listing;
+use drover_store::Snapshot;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One resource, managed or not. It holds no secret that the store knows of.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Item {
+    /// The provider's name in the configuration.
+    pub provider: String,
+    /// The kind.
+    pub kind: String,
+    /// The provider's ID.
+    pub id: String,
+    /// What people call it.
+    pub name: String,
+    /// The provider's word for its state, or `gone`, `busy` or `unreachable`.
+    pub status: String,
+    /// Whether a stack manages it.
+    pub managed: bool,
+    /// Whether it is gone, or differs from what was last applied.
+    pub drifted: bool,
+    /// Whether it carries the mark of a stack of this store without being that stack's resource.
+    pub stray: bool,
+    /// The stack that its record or mark names.
+    pub stack: Option<Stack>,
+    /// The address that its record or mark names.
+    pub address: Option<String>,
+    /// Whether it must never be deleted or replaced.
+    pub protect: bool,
+    /// What label selectors match against.
+    pub labels: BTreeMap<String, String>,
+    /// Its fields.
+    pub spec: Spec,
+    /// Its outputs.
+    pub outputs: Spec,
+    /// How it differs: `old` is what is there, `new` what was applied.
+    pub drift: Vec<FieldChange>,
+    /// What its owner should know about it.
+    pub warnings: Vec<String>,
+    /// When its kind was listed, in RFC 3339. All of this is at least that new.
+    pub observed_at: Option<String>,
+    /// Whether its provider cannot be listed now, so that this is only what was last seen.
+    pub stale: bool,
+}
+
+/// How `record`'s resource departs from what was applied: in which fields, or with none, by being
+/// gone or someone else's. `None` if it does not, or if it cannot be told.
+pub(crate) fn drift(kind: &dyn Kind, record: &Record, lookup: &Lookup) -> Option<Vec<FieldChange>> {
+    match record.standing(lookup) {
+        Standing::Ours(resource) if record.unfinished.is_none() && resource.busy.is_none() => {
+            Some(diff(kind, &record.baseline.spec, &record.baseline, &record.ignore_changes, resource))
+                .filter(|fields| !fields.is_empty())
+        }
+        Standing::Ours(_) | Standing::Unknown(_) => None,
+        _ if [Action::Delete, Action::Replace, Action::Release]
+            .iter()
+            .any(|action| record.is_amid(*action)) =>
+        {
+            None
+        }
+        // An adoption has yet to write the mark.
+        Standing::NotOurs(_) if record.is_amid(Action::Adopt) => None,
+        Standing::Gone | Standing::NotOurs(_) => Some(Vec::new()),
+    }
+}
+
+/// One kind at one provider, with the records.
+pub(crate) struct Section<'a> {
+    pub(crate) provider: &'a str,
+    pub(crate) kind: &'a dyn Kind,
+    pub(crate) discovery: &'a Discovery,
+    pub(crate) listing: &'a Listing,
+    pub(crate) snapshot: &'a Snapshot,
+}
+
+impl<'a> Section<'a> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = &'a Record> {
+        self.snapshot
+            .records
+            .iter()
+            .filter(|record| record.provider == self.provider && record.kind == self.kind.schema().kind)
+    }
+
+    /// Hands each resource to `each`, with whether a discovery filter hides it.
+    pub(super) fn join(&self, mut each: impl FnMut(Item, bool)) {
+        let (listing, mut shown, mut awaited) = (self.listing, HashSet::new(), HashMap::new());
+        for record in self.records() {
+            let Some(id) = record.id.as_deref() else {
+                awaited.insert(record.mark(), record);
+                continue;
+            };
+            // A stranger that has inherited the ID of one that is gone gets a row of its own.
+            if !matches!(
+                (record.standing(listing.lookup(id)), listing.lookup(id)),
+                (Standing::Gone, Lookup::Present(_))
+            ) {
+                shown.insert(id);
+            }
+            each(self.recorded(record, id), false);
+        }
+        for resource in listing.resources().filter(|resource| !shown.contains(resource.id.as_str())) {
+            let (name, excluded) = self.discovery.judge(resource);
+            let mut item = Item::of(resource, &name);
+            if let Some(mark) = &resource.mark {
+                item.stray = self.snapshot.serials.contains_key(mark.stack().as_str());
+                (item.managed, item.protect, item.stack) =
+                    (!item.stray, mark.protect(), Some(mark.stack().clone()));
+                item.address =
+                    Some(mark.address().map_or_else(|| mark.key().to_owned(), |address| address.to_string()));
+                awaited.get(mark).into_iter().for_each(|record| item.attribute_to(record));
+            }
+            each(item, excluded && resource.mark.is_none());
+        }
+        for (id, error) in listing.unreadable().filter(|(id, _)| !shown.contains(id)) {
+            each(Item::unreadable(id, id, error), false);
+        }
+    }
+
+    pub(crate) fn recorded(&self, record: &Record, id: &str) -> Item {
+        let lookup = self.listing.lookup(id);
+        let (drift, standing) = (drift(self.kind, record, lookup), record.standing(lookup));
+        let mut item = match standing {
+            Standing::Ours(resource) | Standing::NotOurs(resource) => {
+                Item::of(resource, &self.discovery.judge(resource).0)
+            }
+            Standing::Gone => Item::unseen(id, &record.name, "gone"),
+            // Its operation has not read it yet.
+            Standing::Unknown(_) if record.unfinished.is_some() && !self.listing.covers(id) => Item::unseen(
+                id,
+                record.baseline.spec.get("name").and_then(|name| name.as_str()).unwrap_or(&record.name),
+                "busy",
+            ),
+            Standing::Unknown(error) => Item::unreadable(id, &record.name, error),
+        };
+        if drift.is_some() && matches!(standing, Standing::NotOurs(_)) {
+            item.warnings.push("it no longer carries its mark, so Drover will not write to it".to_owned());
+        }
+        (item.drifted, item.drift) = (drift.is_some(), drift.unwrap_or_default());
+        item.attribute_to(record);
+        item
+    }
+}
+
+impl Item {
+    fn unseen(id: &str, name: &str, status: &str) -> Self {
+        Self { id: id.to_owned(), name: name.to_owned(), status: status.to_owned(), ..Self::default() }
+    }
+
+    fn unreadable(id: &str, name: &str, error: &ProviderError) -> Self {
+        let status = if error.class == ErrorClass::Busy { "busy" } else { "unreachable" };
+        Self { warnings: vec![error.message.clone()], ..Self::unseen(id, name, status) }
+    }
+
+    fn of(resource: &Resource, name: &str) -> Self {
+        Self {
+            labels: resource.labels.clone(),
+            spec: resource.spec.clone(),
+            outputs: resource.outputs.clone(),
+            warnings: resource.warnings.clone(),
+            ..Self::unseen(&resource.id, name, &resource.status)
+        }
+    }
+
+    fn attribute_to(&mut self, record: &Record) {
+        (self.managed, self.stray, self.protect) = (true, false, record.protect);
+        (self.stack, self.address) = (Some(record.stack.clone()), Some(record.address.to_string()));
+        for field in &record.secret_fields {
+            let Some(value) = self.spec.get_mut(field) else { continue };
+            // The name and the labels are copies of fields.
+            let holds = |text: &str| {
+                value == text || value.as_array().is_some_and(|list| list.iter().any(|item| item == text))
+            };
+            if holds(&self.name) {
+                self.name = Secret::MASK.to_owned();
+            }
+            self.labels.retain(|key, _| !holds(key));
+            for (key, label) in &mut self.labels {
+                if value.get(key).is_some_and(|entry| entry == label.as_str()) {
+                    *label = Secret::MASK.to_owned();
+                }
+            }
+            *value = Secret::MASK.into();
+        }
+        for change in
+            self.drift.iter_mut().filter(|change| record.secret_fields.contains(change.path.field()))
+        {
+            (change.old, change.new) = (Secret::MASK.into(), Secret::MASK.into());
+        }
+    }
+
+    pub(crate) fn scrub(&mut self, redactor: &Redactor) {
+        let drift = self.drift.iter_mut().flat_map(|change| [&mut change.old, &mut change.new]);
+        self.spec
+            .values_mut()
+            .chain(self.outputs.values_mut())
+            .chain(drift)
+            .for_each(|value| redactor.scrub_value(value));
+        let scrub = |text: &String| redactor.scrub(text).into_owned();
+        // A Proxmox tag is a label's name.
+        self.labels = self.labels.iter().map(|(key, label)| (scrub(key), scrub(label))).collect();
+        self.warnings.iter_mut().chain([&mut self.name]).for_each(|text| *text = scrub(text));
+    }
+}

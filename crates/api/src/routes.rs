@@ -1,0 +1,209 @@
+//! The routes under `/v1`. Each is a call to the engine.
+
+use std::collections::BTreeMap;
+
+use axum::{
+    Extension, Json, Router,
+    extract::{Path, RawQuery, Request, State},
+    http::{StatusCode, header},
+    response::{
+        IntoResponse, Response, Sse,
+        sse::{self, KeepAlive},
+    },
+    routing::{get, post},
+};
+use drover_actors::{
+    Canceller, Engine, Error, Event, Export, FleetFilter, OperationFilter, Run, RunStatus, Status,
+};
+use drover_core::{Check, Operation};
+use futures_util::{Stream, StreamExt, stream::unfold};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    extract::{self, MAX_BODY, Query},
+    metrics, openapi, page, probes,
+    wire::{Leave, PlanRequest, Refusal, STALE_PROVIDERS},
+};
+
+/// How many operations are listed unless the caller says.
+const OPERATIONS: u32 = 50;
+
+type Reply<T> = Result<T, Refusal>;
+
+pub(crate) fn router(engine: Engine, stop: CancellationToken) -> Router {
+    Router::new()
+        .route("/healthz", get(probes::healthz))
+        .route("/readyz", get(probes::readyz))
+        .route("/metrics", get(metrics::serve))
+        .route("/v1/openapi.json", get(async || Json(openapi::document())))
+        .route("/v1/status", get(status))
+        .route("/v1/resources", get(resources))
+        .route("/v1/export", get(export))
+        .route("/v1/doctor", post(doctor))
+        .route("/v1/plans", post(plan))
+        .route("/v1/applies", get(applies).post(apply))
+        .route("/v1/applies/{id}", get(one_apply))
+        .route("/v1/applies/{id}/events", get(apply_events))
+        .route("/v1/applies/{id}/cancel", post(cancel))
+        .route("/v1/operations", get(operations))
+        .route("/v1/operations/{id}", get(one_operation))
+        .route("/v1/events", get(events))
+        .merge(page::routes())
+        .fallback(async || {
+            Refusal::new(StatusCode::NOT_FOUND, "there is no such route; /v1/openapi.json lists them")
+        })
+        .method_not_allowed_fallback(async || {
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
+        })
+        .layer(Extension(stop))
+        .with_state(engine)
+}
+
+/// Does `work` where it holds up no other request.
+async fn compute<T: Send + 'static>(work: impl FnOnce() -> Reply<T> + Send + 'static) -> Reply<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the request caused a panic"))?
+}
+
+fn invalid(cause: impl ToString) -> Refusal {
+    Refusal::new(StatusCode::BAD_REQUEST, cause)
+}
+
+async fn status(State(engine): State<Engine>) -> Json<Status> {
+    Json(engine.status())
+}
+
+async fn resources(State(engine): State<Engine>, Query(filter): Query<FleetFilter>) -> Reply<Response> {
+    let fleet = engine.fleet(&filter).await?;
+    let stale: Vec<&str> = fleet.errors.keys().map(String::as_str).collect();
+    let stale = (!stale.is_empty()).then(|| [(STALE_PROVIDERS, stale.join(","))]);
+    compute(move || Ok((stale, Json(fleet.items)).into_response())).await
+}
+
+async fn export(State(engine): State<Engine>, RawQuery(query): RawQuery) -> Reply<Json<Export>> {
+    let pairs: Vec<(String, String)> = extract::query(&query.unwrap_or_default())?;
+    let (stack, filter): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|(key, _)| key == "stack");
+    let filter = extract::query(&serde_urlencoded::to_string(filter).map_err(invalid)?)?;
+    let stack = stack.last().map(|(_, name)| name.parse()).transpose().map_err(invalid)?;
+    Ok(Json(engine.export(&filter, stack).await?))
+}
+
+async fn doctor(State(engine): State<Engine>) -> Json<BTreeMap<String, Vec<Check>>> {
+    Json(engine.diagnose().await)
+}
+
+async fn plan(State(engine): State<Engine>, request: Request) -> Reply<Response> {
+    let body = extract::body(request, MAX_BODY).await?;
+    // serde's own message may quote a value, which may be a secret.
+    let request: PlanRequest = serde_json::from_slice(&body).map_err(|error| {
+        let unknown = Some(error.to_string())
+            .filter(|text| text.starts_with("unknown field") || text.starts_with("missing field"));
+        let cause =
+            unknown.unwrap_or_else(|| format!("wrong at line {} column {}", error.line(), error.column()));
+        invalid(format!("the body is not a plan request: {cause}; /v1/openapi.json has its form"))
+    })?;
+    let plan = match (request.manifest, request.release) {
+        (Some(bundle), None) => {
+            let loader = engine.loader();
+            let manifest = compute(move || Ok(loader.load_bundle(&bundle).map_err(Error::from)?)).await?;
+            engine.plan(&manifest, &request.options).await?
+        }
+        (None, Some(release)) => engine.plan_release(&release).await?,
+        _ => return Err(invalid("give either `manifest` or `release`")),
+    };
+    compute(move || {
+        Ok(([(header::CONTENT_TYPE, "application/json")], engine.save_plan(&plan)?).into_response())
+    })
+    .await
+}
+
+/// Calls off an apply whose caller has gone before hearing that it was accepted.
+struct Unaccepted(Option<Canceller>);
+
+impl Drop for Unaccepted {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Canceller::cancel);
+    }
+}
+
+async fn apply(
+    State(engine): State<Engine>,
+    Query(leave): Query<Leave>,
+    request: Request,
+) -> Reply<Response> {
+    let (body, loader) = (extract::body(request, MAX_BODY).await?, engine.clone());
+    let plan = compute(move || Ok(loader.load_plan(&String::from_utf8_lossy(&body))?)).await?;
+    if let Some(doomed) = plan.destructive().next().filter(|_| !leave.allow_destroy) {
+        let cause = format!(
+            "this would delete `{}` and the data there, so nothing was done; add `allow_destroy=true` if that is meant",
+            doomed.address
+        );
+        return Err(Refusal::new(StatusCode::CONFLICT, cause));
+    }
+    let mut run = engine.apply(&plan)?;
+    let mut unaccepted = Unaccepted(Some(run.canceller()));
+    run.accepted().await?;
+    unaccepted.0 = None;
+    Ok((StatusCode::ACCEPTED, [(header::LOCATION, format!("/v1/applies/{}", run.id()))], Json(run.status()))
+        .into_response())
+}
+
+fn find(engine: &Engine, id: &str) -> Reply<Run> {
+    let forgotten =
+        "no apply that is under way, or has ended lately, has this ID; /v1/operations has the history";
+    engine
+        .runs()
+        .into_iter()
+        .find(|run| run.id() == id)
+        .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, forgotten))
+}
+
+async fn applies(State(engine): State<Engine>) -> Json<Vec<RunStatus>> {
+    Json(engine.runs().iter().map(Run::status).collect())
+}
+
+async fn one_apply(State(engine): State<Engine>, Path(id): Path<String>) -> Reply<Json<RunStatus>> {
+    Ok(Json(find(&engine, &id)?.status()))
+}
+
+async fn cancel(State(engine): State<Engine>, Path(id): Path<String>) -> Reply<Json<RunStatus>> {
+    let mut run = find(&engine, &id)?;
+    run.canceller().cancel();
+    while run.next_event().await.is_some() {}
+    Ok(Json(run.status()))
+}
+
+fn stream(events: impl Stream<Item = Event> + Send + 'static) -> Response {
+    // The comment sends the head at once, so that a caller knows that it is subscribed.
+    let greeting = futures_util::stream::iter([Ok(sse::Event::default().comment("subscribed"))]);
+    Sse::new(greeting.chain(events.map(|event| sse::Event::default().json_data(event))))
+        .keep_alive(KeepAlive::default())
+        .into_response()
+}
+
+async fn apply_events(State(engine): State<Engine>, Path(id): Path<String>) -> Reply<Response> {
+    Ok(stream(unfold(find(&engine, &id)?, async |mut run| Some((run.next_event().await?, run)))))
+}
+
+async fn events(State(engine): State<Engine>, Extension(stop): Extension<CancellationToken>) -> Response {
+    stream(
+        unfold(engine.events(), async |mut events| Some((events.next().await?, events)))
+            .take_until(stop.cancelled_owned()),
+    )
+}
+
+async fn operations(
+    State(engine): State<Engine>,
+    Query(mut filter): Query<OperationFilter>,
+) -> Reply<Json<Vec<Operation>>> {
+    filter.limit.get_or_insert(OPERATIONS);
+    Ok(Json(engine.operations(filter).await?))
+}
+
+async fn one_operation(State(engine): State<Engine>, Path(id): Path<String>) -> Reply<Json<Operation>> {
+    let mut filter = OperationFilter::default();
+    filter.id = Some(id);
+    let operation = engine.operations(filter).await?.pop();
+    operation.map(Json).ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no operation has this ID"))
+}

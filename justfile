@@ -8,7 +8,7 @@ default:
 # Everything that CI runs
 ci: lint test interop
 
-# Formatting, lints and docs, with warnings denied
+# Formatting, lints and docs, with warnings denied. Needs biome
 lint: python
     cargo fmt --all --check
     cargo check --workspace --locked
@@ -19,18 +19,23 @@ lint: python
     "{{ tools }}/python/bin/ruff" check --no-cache tests
     "{{ tools }}/python/bin/ruff" format --no-cache --check tests
     "{{ tools }}/python/bin/shellcheck" .ci/run
+    biome ci --error-on-warnings
 
 # The tests that need only Rust
 test:
     cargo test --workspace --locked
 
-# The tests against programs that others wrote
+# The tests against programs that others wrote. Needs Chromium and chromedriver
 interop: python
     DROVER_INTEROP_PYTHON="{{ tools }}/python/bin/python" cargo test --workspace --locked --test suite -- --ignored
 
-# Time and requests, against the targets
-bench:
-    cargo bench -p drover --locked
+# Take the README's pictures of the page again
+screenshots:
+    DROVER_SCREENSHOTS="$PWD/docs" cargo test --workspace --locked --test suite -- --ignored the_demo_serves_it
+
+# Time, requests and memory, against the targets
+bench part="":
+    cargo bench -p drover --locked -- {{ part }}
 
 # The whole job, against built-in simulators
 demo:

@@ -37,7 +37,10 @@ export class Activity {
     const live = [...this.lines];
     this.lines.clear();
     for (const { stack, address, action, state, error, started, finished } of operations.toReversed()) {
-      const [word, tone] = { succeeded: [DONE[action], "good"], running: [DOING[action], "busy"] }[state] ?? [state, "bad"];
+      const [word, tone] = { succeeded: [DONE[action], "good"], running: [DOING[action], "busy"] }[state] ?? [
+        state,
+        "bad",
+      ];
       this.put(`${stack}/${address}`, { word, tone, detail: error ?? "", time: finished ?? started });
     }
     for (const [subject, line] of live) {
@@ -49,7 +52,9 @@ export class Activity {
   /** @param {any} event */
   hear(event) {
     if (!Object.hasOwn(TELL, event.event)) return;
-    const subject = event.address ? `${event.stack}/${event.address}` : (event.provider ?? event.actor ?? event.stack ?? "supervisor");
+    const subject = event.address
+      ? `${event.stack}/${event.address}`
+      : (event.provider ?? event.actor ?? event.stack ?? "supervisor");
     const [word, tone, detail] = TELL[event.event](event);
     this.put(subject, { word: word ?? this.lines.get(subject)?.word ?? "working", tone, detail, time: event.time });
     this.frame ??= requestAnimationFrame(() => this.draw());
@@ -65,7 +70,13 @@ export class Activity {
   draw() {
     this.frame = null;
     const line = ([subject, { word, tone, detail, time }]) =>
-      el("li", el("time.muted", new Date(time).toLocaleTimeString("en-GB")), el("strong", subject), state(word, tone), detail && el("p.muted", detail));
+      el(
+        "li",
+        el("time.muted", new Date(time).toLocaleTimeString("en-GB")),
+        el("strong", subject),
+        state(word, tone),
+        detail && el("p.muted", detail),
+      );
     const lines = [...this.lines].reverse().map(line);
     byId("feed").replaceChildren(...(lines.length > 0 ? lines : [el("li.muted", "Nothing has happened yet.")]));
   }
@@ -76,8 +87,19 @@ export class Activity {
       const total = planned ? Object.values(planned).reduce((sum, count) => sum + count, planned.replace) : 0;
       const progress = Object.assign(el("progress"), total > 0 ? { max: total, value: ended } : {});
       const verb = { resume: "Resuming", revert: "Reverting" }[cause] ?? "Applying";
-      return el("div.apply", el("div.title", el("strong", `${verb} ${stack}`), el("span.muted", total > 0 && `${number(ended)} of ${number(total)}`)), progress, error && el("p.muted", error));
+      return el(
+        "div.apply",
+        el(
+          "div.title",
+          el("strong", `${verb} ${stack}`),
+          el("span.muted", total > 0 && `${number(ended)} of ${number(total)}`),
+        ),
+        progress,
+        error && el("p.muted", error),
+      );
     };
-    byId("applies").replaceChildren(...applies.filter((apply) => ["waiting", "running"].includes(apply.state)).map(bar));
+    byId("applies").replaceChildren(
+      ...applies.filter((apply) => ["waiting", "running"].includes(apply.state)).map(bar),
+    );
   }
 }

@@ -33,7 +33,11 @@ export const number = (count) => count.toLocaleString("en");
  * @returns {string}
  */
 export function span(seconds) {
-  const [unit, size] = [["d", 86400], ["h", 3600], ["m", 60]].find(([, size]) => seconds >= size * 2) ?? ["s", 1];
+  const [unit, size] = [
+    ["d", 86400],
+    ["h", 3600],
+    ["m", 60],
+  ].find(([, size]) => seconds >= size * 2) ?? ["s", 1];
   return `${Math.max(0, Math.round(seconds / size))}${unit}`;
 }
 
@@ -57,12 +61,26 @@ export const age = (time) => (time ? span((Date.now() + skew - Date.parse(time))
  */
 export function spell(value) {
   if (value === null || value === undefined) return "(unset)";
-  if (Array.isArray(value)) return value.map((item) => (typeof item === "object" ? `{ ${spell(item)} }` : item)).join(", ") || "(none)";
+  if (Array.isArray(value))
+    return value.map((item) => (typeof item === "object" ? `{ ${spell(item)} }` : item)).join(", ") || "(none)";
   if (typeof value !== "object") return value === "" ? "(empty)" : String(value);
-  return Object.entries(value).map(([key, item]) => `${key}=${spell(item)}`).join(", ") || "(none)";
+  return (
+    Object.entries(value)
+      .map(([key, item]) => `${key}=${spell(item)}`)
+      .join(", ") || "(none)"
+  );
 }
 
-const TONES = { running: "good", available: "good", succeeded: "good", gone: "bad", unreachable: "bad", failed: "bad", busy: "warn", interrupted: "warn" };
+const TONES = {
+  running: "good",
+  available: "good",
+  succeeded: "good",
+  gone: "bad",
+  unreachable: "bad",
+  failed: "bad",
+  busy: "warn",
+  interrupted: "warn",
+};
 
 /**
  * A word with a dot in the colour of its meaning.
@@ -79,6 +97,11 @@ export const owner = (item) => (item.stack ? `${item.stack}/${item.address}` : "
 
 /** @type {(item: any) => HTMLElement[]} */
 export const badges = (item) =>
-  [["drifted", "warn"], ["stray", "bad"], ["stale", "bad"], ["protect", ""]]
+  [
+    ["drifted", "warn"],
+    ["stray", "bad"],
+    ["stale", "bad"],
+    ["protect", ""],
+  ]
     .filter(([flag]) => item[flag])
     .map(([flag, tone]) => el(`span.badge.${tone}`, flag === "protect" ? "protected" : flag));

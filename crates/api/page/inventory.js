@@ -13,7 +13,11 @@ const COLUMNS = [
   { title: "Kind", key: (item) => item.kind, cell: (item) => [item.kind, el("span.muted", ` at ${item.provider}`)] },
   { title: "Address", key: address, cell: (item) => [el("code", address(item))] },
   { title: "Owner", key: owner, cell: (item) => [owner(item) || el("span.muted", "unmanaged"), ...badges(item)] },
-  { title: "Age", key: (item) => item.observed_at ?? "", cell: (item) => [el("span.muted.age", age(item.observed_at))] },
+  {
+    title: "Age",
+    key: (item) => item.observed_at ?? "",
+    cell: (item) => [el("span.muted.age", age(item.observed_at))],
+  },
 ];
 const VIEWS = {
   All: () => true,
@@ -24,7 +28,8 @@ const VIEWS = {
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** @type {(item: any) => string} */
-export const keyOf = (item) => [item.provider, item.kind, item.id, item.status === "gone" ? owner(item) : ""].join(" ").trim();
+export const keyOf = (item) =>
+  [item.provider, item.kind, item.id, item.status === "gone" ? owner(item) : ""].join(" ").trim();
 
 export class Inventory {
   /** @param {(key: string) => void} onChoose */
@@ -48,9 +53,21 @@ export class Inventory {
 
   /** @param {any[]} items */
   load(items) {
-    const words = (item) => [item.name, item.id, item.kind, item.provider, item.status, owner(item), ...Object.values(item.outputs)];
+    const words = (item) => [
+      item.name,
+      item.id,
+      item.kind,
+      item.provider,
+      item.status,
+      owner(item),
+      ...Object.values(item.outputs),
+    ];
     const labels = (item) => Object.entries(item.labels).map((pair) => pair.join("="));
-    this.entries = items.map((item) => ({ item, key: keyOf(item), text: [...words(item), ...labels(item)].join("\n").toLowerCase() }));
+    this.entries = items.map((item) => ({
+      item,
+      key: keyOf(item),
+      text: [...words(item), ...labels(item)].join("\n").toLowerCase(),
+    }));
     this.sort();
     this.filter(false);
   }
@@ -71,7 +88,10 @@ export class Inventory {
    * @param {number} rows
    */
   step(rows) {
-    const index = Math.max(0, Math.min(this.shown.length - 1, this.shown.findIndex((entry) => entry.key === this.chosen) + rows));
+    const index = Math.max(
+      0,
+      Math.min(this.shown.length - 1, this.shown.findIndex((entry) => entry.key === this.chosen) + rows),
+    );
     const viewport = byId("viewport");
     viewport.scrollTop = Math.min(index * ROW, Math.max(viewport.scrollTop, (index + 2) * ROW - viewport.clientHeight));
     if (this.shown.length > 0) this.onChoose(this.shown[index].key);
@@ -120,12 +140,18 @@ export class Inventory {
     const focused = document.activeElement.closest("#rows tr")?.dataset.key;
     const rows = entries.map((entry, index) => this.row(entry, first + index));
     byId("rows").replaceChildren(gap(first), ...rows, gap(this.shown.length - first - rows.length));
-    rows.find((row) => row.dataset.key === focused)?.querySelector("button").focus({ preventScroll: true });
+    rows
+      .find((row) => row.dataset.key === focused)
+      ?.querySelector("button")
+      .focus({ preventScroll: true });
   }
 
   /** @type {(entry: any, index: number) => HTMLElement} */
   row({ item, key }, index) {
-    const row = el(key === this.chosen ? "tr.chosen" : "tr", ...COLUMNS.map((column) => el("td", ...column.cell(item))));
+    const row = el(
+      key === this.chosen ? "tr.chosen" : "tr",
+      ...COLUMNS.map((column) => el("td", ...column.cell(item))),
+    );
     row.dataset.key = key;
     row.querySelector(".age").dataset.time = item.observed_at ?? "";
     row.setAttribute("aria-rowindex", index + 2);

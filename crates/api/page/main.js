@@ -35,7 +35,11 @@ function showChosen() {
 }
 
 function listen() {
-  const recall = () => get("operations?limit=100").then((operations) => activity.recall(operations), () => stream.close());
+  const recall = () =>
+    get("operations?limit=100").then(
+      (operations) => activity.recall(operations),
+      () => stream.close(),
+    );
   stream = new EventSource("v1/events");
   stream.addEventListener("open", recall);
   stream.addEventListener("message", ({ data }) => {

@@ -124,7 +124,7 @@ fn a_release_frees_a_count_a_protected_resource_and_a_stray_and_deletes_nothing(
         world.office.order(json!({"do": "remove", "vmid": 101}));
         assert_has(plan_release(world, &["wbe"]).await.unwrap_err(), "no managed resource");
         let plan = plan_release(world, &["shop/web", "300", "old"]).await.unwrap();
-        assert_eq!(world.run(&plan).await.unwrap().done.release, 3);
+        assert_eq!(world.run(&plan).await.unwrap().done.release, 4);
 
         let owned: Vec<_> =
             world.fleet().await.into_iter().filter(|item| item.stack.is_some()).map(|item| item.id).collect();
@@ -168,5 +168,38 @@ fn a_record_is_not_dropped_if_its_resource_is_back_by_the_time_of_the_apply() {
         let plan = world.plan(&stack(&[])).await;
         world.office.order(json!({"do": "add", "vmid": 100, "copy_of": 300}));
         assert_has(world.run(&plan).await.unwrap_err(), "it is there after all");
+    });
+}
+
+#[test]
+fn nor_does_one_that_fails_or_is_never_reached() {
+    for refused in [true, false] {
+        simulate(async |world| {
+            world.apply(&stack(&[server("web", "", "")])).await;
+            world.cloud.order(json!({"do": "read_only", "on": refused}));
+            let mut run = world.engine.apply(&plan_release(world, &["web"]).await.unwrap()).unwrap();
+            run.accepted().await.unwrap();
+            if !refused {
+                world.cloud.order(json!({"do": "fault", "request": "PUT *", "effect": "hang", "times": 1}));
+                run.canceller().cancel();
+            }
+            assert!(!run.finish().await.unwrap().is_success());
+            assert_eq!(world.actions(&stack(&[])).await, ["release web"]);
+        });
+    }
+}
+
+#[test]
+fn an_adopted_container_that_cannot_be_made_again_holds_up_nothing_else() {
+    simulate(async |world| {
+        populate(world).await;
+        let manifest = export(world, None).await.manifest;
+        world.apply(&manifest).await;
+        world.office.order(json!({"do": "remove", "vmid": 103}));
+        let plan = world
+            .plan(&manifest.replace("name: web\n      server_type", "name: www\n      server_type"))
+            .await;
+        assert_has(&plan.held[0].reason, "`ostemplate` is missing");
+        assert_eq!(plan.summary.update, 1);
     });
 }

@@ -99,7 +99,7 @@ fn a_stack_that_opts_in_has_its_drift_reverted_also_after_a_restart() {
             server("web", "", ""),
             container("db", "memory: 1024, description: \"${web.id}\"", ""),
         ]);
-        assert_has(&world.plan(&manifest).await.notices[0].message, "a supervisor reverts");
+        assert_eq!(world.plan(&manifest).await.reverts_drift, Some(true));
         world.apply(&manifest).await;
         world.supervise();
         pass(5).await;
@@ -189,5 +189,54 @@ fn a_revert_undoes_no_release_destroy_or_cancelled_apply() {
         world.destroy(&reverting(&entries("1024")[..1])).await;
         pass(600).await;
         assert_eq!(world.office.machines().len(), 1);
+    });
+}
+
+#[test]
+fn a_revert_adopts_no_copy_of_what_has_vanished() {
+    simulate(async |world| {
+        world.supervise();
+        world.apply(&reverting(&[container("db", "", "")])).await;
+        world.office.order(json!({"do": "add", "vmid": 300, "copy_of": 100}));
+        pass(60).await;
+        world.office.order(json!({"do": "remove", "vmid": 100}));
+        world.forget_requests();
+        assert_has(&of_kind(&world.listen(120).await, "warning")[0]["message"], "300 would be adopted");
+        assert_eq!(world.writes(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_revert_never_makes_a_change_that_an_apply_held() {
+    simulate(async |world| {
+        world.supervise();
+        let manifest = |far: &str| {
+            reverting(&[
+                container("a", "vmid: 100, memory: 1024", ""),
+                container("b", &format!("vmid: 101, node: pve2, {far}"), ""),
+            ])
+        };
+        world.apply(&manifest("")).await;
+        world.office.order(json!({"do": "node_down", "node": "pve2", "down": true}));
+        pass(60).await;
+        assert_eq!(world.try_apply(&manifest("running: false")).await.skipped.len(), 1);
+        assert_has(json!(world.events), "not reverted until an apply of it succeeds");
+        world.office.order(json!({"do": "node_down", "node": "pve2", "down": false}));
+        set_memory(world, "2048");
+        world.forget_requests();
+        pass(600).await;
+        assert_eq!(world.writes(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_renamed_providers_resources_are_no_strays_and_their_drift_shows() {
+    simulate(async |world| {
+        world.apply(&stack(&[container("db", "memory: 1024", "")])).await;
+        world.engine = drover_actors::Engine::builder(world.store.clone())
+            .provider("lab", world.proxmox())
+            .start_local();
+        set_memory(world, "2048");
+        assert!(world.item("db").await.drifted);
     });
 }

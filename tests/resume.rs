@@ -162,3 +162,52 @@ fn while_a_provider_is_down_it_waits_and_can_be_cancelled_or_superseded() {
         });
     }
 }
+
+#[test]
+fn it_outwaits_a_node_that_comes_back_later_than_the_api() {
+    simulate(async |world| {
+        world.supervise();
+        accept(world, &stack(&[container("db", "node: pve2", "")]), &PlanOptions::default()).await;
+        pass(1).await;
+        world.office.order(json!({"do": "node_down", "node": "pve2", "down": true}));
+        world.restart();
+        pass(300).await;
+        world.office.order(json!({"do": "node_down", "node": "pve2", "down": false}));
+        pass(300).await;
+        assert_eq!(
+            (world.engine.runs()[0].status().state, &world.office.machines()[0]["running"]),
+            (RunState::Succeeded, &json!(true))
+        );
+    });
+}
+
+#[test]
+fn with_another_projects_token_it_makes_nothing_again_and_forgets_nothing() {
+    for options in [PlanOptions::default(), PlanOptions::destroy()] {
+        simulate(async |world| {
+            world.supervise();
+            let manifest = stack(&[server("web", "", ""), container("db", "", "depends_on: web")]);
+            if options.destroy {
+                world.apply(&manifest).await;
+            }
+            accept(world, &manifest, &options).await;
+            pass(if options.destroy { 1 } else { 4 }).await;
+            world.cloud = drover_sim::Simulator::hetzner(&drover_sim::Options::new(TOKEN));
+            world.restart();
+            pass(60).await;
+            assert!(world.cloud.writes().is_empty() && world.item("web").await.status == "gone");
+        });
+    }
+}
+
+#[test]
+fn a_saved_destroy_is_refused_where_all_that_it_deletes_is_missing() {
+    simulate(async |world| {
+        let manifest = stack(&[server("web", "", "count: 3")]);
+        world.apply(&manifest).await;
+        let plan = world.try_plan(&manifest, &PlanOptions::destroy()).await.unwrap();
+        world.cloud = drover_sim::Simulator::hetzner(&drover_sim::Options::new(TOKEN));
+        world.restart();
+        assert_has(world.run(&plan).await.unwrap_err(), "with all 3");
+    });
+}

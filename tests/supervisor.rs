@@ -174,6 +174,18 @@ fn it_resumes_unasked_after_kill_9_and_after_a_drain_that_ran_out() {
 }
 
 #[test]
+fn a_dead_supervisors_apply_can_be_cancelled_before_it_resumes() {
+    let (sandbox, supervisor, client) = stuck("run");
+    drop(supervisor);
+    Output::of(client).exits(1);
+    unstick(&sandbox);
+    sandbox.ok("cancel shop");
+    let supervisor = sandbox.supervise("run");
+    sandbox.ok("ls");
+    assert_eq!((supervisor.get("/v1/applies"), sandbox.writes().len()), (json!([]), 1));
+}
+
+#[test]
 fn sigterm_lets_an_apply_finish_and_takes_no_new_one() {
     let (sandbox, mut supervisor, client) = stuck("run --drain-timeout 10m");
     signal(&supervisor.child, "TERM");
@@ -217,6 +229,9 @@ fn sighup_takes_new_tokens_and_a_bad_config_changes_nothing() {
     }
     sandbox.write("drover.toml", &bad[0]);
     assert_has(sandbox.ok("ls").stdout, "legacy-0");
+    assert_has(sandbox.run("doctor").exits(1).stdout, "the latest reload was refused");
+    assert_has(sandbox.run("release --stack shop --yes").exits(1).stderr, "drover.toml:1");
+    assert_has(sandbox.run("ls --config mistyped.toml").exits(1).stderr, "cannot read the config");
     assert_has(
         supervisor.request("GET /metrics").send().unwrap().text().unwrap(),
         "drover_config_reload_failed 1",
@@ -300,12 +315,18 @@ names = { "proxmox.lxc" = "$.spec.description" }
 exclude = [{ when = [{ path = "$.labels.test" }, { path = "$.spec.memory", equals = 1024 }] }]"#;
     sandbox.append("drover.toml", settings);
     assert_eq!(names(""), ["legacy-100", "Mail", "db"]);
+    assert_has(sandbox.ok("show legacy-101").stdout, "Mail");
 
     sandbox.write(
         "drover.toml",
-        sandbox.read("drover.toml").replace("$.labels", "labels").replace("proxmox.lxc", "proxmox.lcx"),
+        sandbox
+            .read("drover.toml")
+            .replace("$.labels", "labels")
+            .replace("$.spec.memory", "$.spce.memory")
+            .replace("proxmox.lxc", "proxmox.lcx"),
     );
     let said = sandbox.run("ls").exits(1).stderr;
     assert_has(&said, "drover.toml:13: `labels.test` is not a JSONPath query");
     assert_has(&said, "did you mean `proxmox.lxc`?");
+    assert_has(&said, "did you mean `spec`?");
 }

@@ -1,6 +1,10 @@
 //! Starts the actors, and is the handle on them.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use actix::{Addr, System};
 use drover_core::{Operation, Provider, ProviderError, Redactor};
@@ -18,7 +22,7 @@ use crate::{
     inventory::{Cache, Inventory},
     poller::Poller,
     resume::Resumer,
-    supervise::Supervisor,
+    supervise::{Supervisor, locked},
 };
 
 /// What the actors share.
@@ -156,6 +160,7 @@ impl Builder {
         Engine(Arc::new(Inner {
             services,
             drifts,
+            config_error: Mutex::default(),
             advice,
             executor,
             _unasked: (watcher, resumer),
@@ -178,6 +183,7 @@ pub struct Engine(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub(crate) services: Services,
     pub(crate) drifts: Drifts,
+    pub(crate) config_error: Mutex<Option<String>>,
     advice: Catalog,
     executor: Addr<Executor>,
     /// An actor ends with its last address.
@@ -256,8 +262,14 @@ impl Engine {
             engine.0.services.configure(accounts, &engine.0.advice, &engine.0.supervisor)
         })
         .await?;
+        *locked(&self.0.config_error) = None;
         self.0.services.bus.announce(EventKind::Reconfigured { providers });
         Ok(())
+    }
+
+    /// Shows in the status, until the next [`Engine::reconfigure`], why a new configuration was refused.
+    pub fn note_config_error(&self, cause: &str) {
+        *locked(&self.0.config_error) = Some(self.0.services.bus.scrub(cause));
     }
 
     async fn on_actors_thread(&self, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {

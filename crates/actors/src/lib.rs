@@ -32,6 +32,7 @@ mod resume;
 mod saved;
 mod status;
 mod supervise;
+mod tariff;
 
 pub use accounts::Account;
 pub use drover_plan::{Bundle, Change, Diagnostics, Loader, Manifest, Plan, PlanOptions};

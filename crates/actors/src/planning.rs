@@ -1,9 +1,13 @@
 //! Gathers what the planner needs: the records, and what the providers hold.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use drover_core::{ErrorClass, Lookup, Probe, ProviderError, Record};
-use drover_plan::{Intent, Listing, Manifest, Observed, Plan, PlanOptions, Recorded};
+use drover_core::{Address, ErrorClass, Lookup, Prices, Probe, ProviderError, Record};
+use drover_plan::{Intent, Job, Listing, Manifest, Observed, Plan, PlanOptions, Recorded};
 use drover_store::{Purpose, Snapshot};
 use futures_util::future::join_all;
 use tokio::time::Instant;
@@ -68,9 +72,24 @@ impl Services {
             age = age.max(own_age);
             observed.entry(provider).or_default().insert(kind, listing);
         }
-        let mut plan = self.decide(intent, &snapshot, &observed, &accounts).await?;
+        let none = BTreeMap::new();
+        let mut plan = self.decide(intent, &snapshot, &observed, &accounts, &none).await?;
         if !plan.held.is_empty() && self.settle(&accounts, &mut observed).await {
-            plan = self.decide(intent, &snapshot, &observed, &accounts).await?;
+            plan = self.decide(intent, &snapshot, &observed, &accounts, &none).await?;
+        }
+        let (objections, prices) =
+            tokio::join!(self.vet(&plan, &observed, &accounts), self.prices(&plan, &accounts));
+        if !objections.is_empty() {
+            plan = self.decide(intent, &snapshot, &observed, &accounts, &objections).await?;
+        }
+        let known = prices
+            .iter()
+            .filter_map(|(name, prices)| Some((name.as_str(), prices.as_ref().ok()?.as_deref()?)));
+        plan.appraise(&observed, &accounts.catalog, &known.collect());
+        for (name, error) in prices.iter().filter_map(|(name, prices)| Some((name, prices.as_ref().err()?))) {
+            plan.remark(self.bus.scrub(format!(
+                "the prices at `{name}` cannot be read, so its costs are not shown: {error}"
+            )));
         }
         plan.inventory_age = age.as_millis() as f64 / 1000.0;
         Ok(plan)
@@ -150,21 +169,65 @@ impl Services {
         any
     }
 
+    /// What the providers say that they cannot do. Where they do not answer, the apply will tell.
+    async fn vet(&self, plan: &Plan, observed: &Observed, accounts: &Accounts) -> BTreeMap<Address, String> {
+        let proposals = plan
+            .proposals(observed, &accounts.catalog)
+            .into_iter()
+            .filter(|(_, proposal)| !proposal.spec.is_empty());
+        let verdicts = proposals.map(|(job, proposal)| async move {
+            let ((provider, kind), proposal) =
+                (accounts.kind(&job.declared.provider, &job.declared.kind)?, Arc::new(proposal));
+            let vetted = provider.query(|| {
+                let (kind, proposal) = (kind.clone(), proposal.clone());
+                async move { kind.vet(&proposal).await }
+            });
+            let refusal = vetted
+                .await
+                .err()
+                .filter(|error| matches!(error.class, ErrorClass::Rejected | ErrorClass::NoCapacity))?;
+            Some((job.declared.address.clone(), refusal.message))
+        });
+        join_all(verdicts.collect::<Vec<_>>()).await.into_iter().flatten().collect()
+    }
+
+    /// The prices of the providers at which `plan` changes something.
+    async fn prices(
+        &self,
+        plan: &Plan,
+        accounts: &Accounts,
+    ) -> Vec<(String, Result<Option<Arc<Prices>>, ProviderError>)> {
+        let jobs = plan.schedule().into_iter().flat_map(|schedule| &schedule.jobs);
+        let applied = jobs
+            .filter_map(|job| if let Job::Apply(job) = job { Some(&job.declared.provider) } else { None });
+        let names: BTreeSet<&String> =
+            plan.changes.iter().map(|change| &change.provider).chain(applied).collect();
+        let handles = names.into_iter().filter_map(|name| accounts.handles.get(name));
+        join_all(
+            handles
+                .map(|handle| async move { (handle.name.clone(), handle.prices().await) })
+                .collect::<Vec<_>>(),
+        )
+        .await
+    }
+
     async fn decide(
         &self,
         intent: &Intent,
         snapshot: &Arc<Snapshot>,
         observed: &Observed,
         accounts: &Arc<Accounts>,
+        objections: &BTreeMap<Address, String>,
     ) -> Result<Plan, Error> {
         let reverting = self.store.ordered(Purpose::Revert).await?.contains(intent.manifest.stack());
         let (intent, snapshot, observed, accounts) =
             (intent.clone(), snapshot.clone(), observed.clone(), accounts.clone());
+        let objections = objections.clone();
         let planned = self.compute(move || {
             let serial = snapshot.serials.get(intent.manifest.stack().as_str()).copied().unwrap_or(0);
             drover_plan::plan(
                 &intent,
-                &Recorded { records: &snapshot.records, serial, reverting },
+                &Recorded { records: &snapshot.records, serial, reverting, objections: &objections },
                 &observed,
                 &accounts.catalog,
             )

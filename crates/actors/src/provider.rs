@@ -16,7 +16,10 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::Instrument;
 
-use crate::supervise::{Crash, Supervisor, ask, crashable, locked, messages, panic_text};
+use crate::{
+    supervise::{Crash, Supervisor, ask, crashable, locked, messages, panic_text},
+    tariff::Tariff,
+};
 
 /// Reads that arrive within this long of each other go out together.
 const GATHER: Duration = Duration::from_millis(20);
@@ -139,6 +142,7 @@ pub(crate) struct ProviderHandle {
     pub(crate) limits: Limits,
     /// One permit per resource that may be changing.
     pub(crate) operations: Semaphore,
+    pub(crate) tariff: Tariff,
     gates: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
@@ -165,6 +169,7 @@ impl ProviderHandle {
             kinds,
             operations: Semaphore::new(limits.operations.max(1)),
             limits,
+            tariff: Tariff::default(),
             gates: Mutex::default(),
         }
     }

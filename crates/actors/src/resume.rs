@@ -65,6 +65,7 @@ impl Resumer {
         while log.cause == Cause::Resume && !log.is_accepted() && !log.has_ended() {
             if log.revoked.is_cancelled() {
                 let dropped = store.commit(vec![Write::Order(stack.clone(), Purpose::Resume, None)]).await;
+                log.story.send_modify(|story| story.obstacle = None);
                 return log.conclude(
                     dropped.map(|()| Report { interrupted: 1, ..Report::default() }).map_err(Error::from),
                 );
@@ -84,6 +85,9 @@ impl Resumer {
         else {
             return Ok(());
         };
+        if let Some(reason) = &executor::schedule(&plan)?.passing {
+            return Err(Error::Conflict(self.services.bus.scrub(reason)));
+        }
         log.story.send_modify(|story| story.obstacle = None);
         executor::start(&self.executor, &plan, executor::schedule(&plan)?, log);
         let mut story = log.story.subscribe();

@@ -26,6 +26,8 @@ pub struct Status {
     pub operations: Vec<OperationCount>,
     /// How many managed resources have drifted or vanished.
     pub drifted: usize,
+    /// Why the latest reload was refused, if it was.
+    pub config_error: Option<String>,
     /// Whether it is shutting down, and so takes no new apply.
     pub draining: bool,
     /// Grows whenever the inventory may have changed.
@@ -113,6 +115,7 @@ impl Engine {
                 .map(|((action, state), count)| OperationCount { action, state, count })
                 .collect(),
             drifted: locked(&self.0.drifts).len(),
+            config_error: locked(&self.0.config_error).clone(),
             draining: services.draining.is_cancelled(),
             revision: services.cache.revision(),
         }

@@ -1,6 +1,6 @@
 // One resource, and the providers' cards.
 
-import { age, badges, byId, el, number, owner, span, spell, state } from "./dom.js";
+import { age, badges, byId, el, money, number, owner, span, spell, state } from "./dom.js";
 
 /** @type {(title: string, fields: object) => HTMLElement[]} */
 function facts(title, fields) {
@@ -39,6 +39,7 @@ export function showDetail(item, onClose) {
       owner: owner(item) || "unmanaged",
       kind: `${item.kind} at ${item.provider}`,
       id: item.id,
+ ...(money(item.cost) && { monthly: money(item.cost) }),
       ...item.outputs,
     }),
     ...drift(item),
@@ -89,6 +90,7 @@ export function showProviders(status) {
   const down = status.actors
     .filter((actor) => !actor.running)
     .map((actor) => el("p.note.bad", `Actor ${actor.name} is restarting.`));
+  if (status.config_error) down.push(el("p.note.warn", `The latest reload was refused: ${status.config_error}`));
   const none = status.providers.length === 0 ? [el("p.note.warn", "No provider is configured.")] : [];
   byId("providers").replaceChildren(...status.providers.map(card), ...down, ...none);
   byId("version").textContent = status.version;

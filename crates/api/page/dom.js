@@ -105,3 +105,6 @@ export const badges = (item) =>
   ]
     .filter(([flag]) => item[flag])
     .map(([flag, tone]) => el(`span.badge.${tone}`, flag === "protect" ? "protected" : flag));
+
+/** @type {(cost: {monthly: number, currency: string} | null) => string} */
+export const money = (cost) => (cost?.monthly ? `${cost.monthly.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 })} ${cost.currency}` : "");

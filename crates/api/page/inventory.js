@@ -1,20 +1,20 @@
 // The table. Only the rows in view exist, so its cost does not grow with the fleet.
 
-import { age, badges, byId, el, number, owner, state } from "./dom.js";
+import { age, badges, byId, el, money, number, owner, state } from "./dom.js";
 
 /** The height of a row in style.css. */
 const ROW = 38;
 const MARGIN = 8;
 
-const address = (item) => item.outputs.ipv4 ?? item.outputs.ip ?? item.outputs.ipv6 ?? "";
+const address = (item) => item.outputs.ipv4 ?? item.outputs.ip ?? item.outputs.private_ipv4 ?? item.outputs.ipv6 ?? "";
 const COLUMNS = [
   { title: "Name", key: (item) => item.name, cell: (item) => [el("button.link", item.name)] },
   { title: "Status", key: (item) => item.status, cell: (item) => [state(item.status, item.stale ? "" : undefined)] },
   { title: "Kind", key: (item) => item.kind, cell: (item) => [item.kind, el("span.muted", ` at ${item.provider}`)] },
   { title: "Address", key: address, cell: (item) => [el("code", address(item))] },
   { title: "Owner", key: owner, cell: (item) => [owner(item) || el("span.muted", "unmanaged"), ...badges(item)] },
-  {
-    title: "Age",
+  { title: "Monthly", key: (item) => (item.cost?.monthly ?? 0).toFixed(2), cell: (item) => [money(item.cost)] },
+  { title: "Age",
     key: (item) => item.observed_at ?? "",
     cell: (item) => [el("span.muted.age", age(item.observed_at))],
   },
@@ -121,7 +121,12 @@ export class Inventory {
       button.lastChild.textContent = number(members.length);
       if (name === this.view) this.shown = members;
     });
-    byId("count").textContent = `${number(this.shown.length)} of ${number(this.entries.length)} resources`;
+    const totals = new Map();
+    for (const { cost } of this.shown.map((entry) => entry.item).filter((item) => item.cost?.monthly)) {
+      totals.set(cost.currency, (totals.get(cost.currency) ?? 0) + cost.monthly);
+    }
+    const costs = [...totals].map(([currency, monthly]) => ` · ${money({ monthly, currency })} a month, before tax`);
+    byId("count").textContent = `${number(this.shown.length)} of ${number(this.entries.length)} resources${costs.join("")}`;
     byId("nothing").textContent = this.entries.length > 0 ? "Nothing matches." : "The providers show no resources.";
     byId("nothing").hidden = this.shown.length > 0;
     byId("resources").setAttribute("aria-rowcount", this.shown.length + 1);

@@ -237,7 +237,11 @@ impl Client {
 
 fn lost(name: &str, error: &reqwest::Error) -> ClientError {
     let cause = root_cause(error).to_string();
-    let advice = if cause.contains("fingerprint") { "; name its authority with `--ca-file`" } else { "" };
+    let advice = [
+        ("fingerprint", "; name its authority with `--ca-file`"),
+        ("corrupt message", "; it has no TLS, so start the address with `http://`"),
+    ];
+    let advice = advice.into_iter().find(|(symptom, _)| cause.contains(symptom)).unwrap_or_default().1;
     ClientError::Lost(format!(
         "{} {name}: {cause}{advice}",
         if error.is_connect() { "cannot reach" } else { "no answer from" }
@@ -274,7 +278,9 @@ impl EventStream {
             {
                 Ok(Some(chunk)) => self.buffer.extend_from_slice(&chunk),
                 Ok(None) => return Ok(None),
-                Err(error) => return Err(lost(&self.name, &error)),
+                Err(_) => {
+                    return Err(ClientError::Lost(format!("the connection to {} has broken", self.name)));
+                }
             }
         }
     }

@@ -1,12 +1,6 @@
 //! `/metrics`: the engine's status in Prometheus's text format.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
-
 use axum::{
-    Extension,
     extract::State,
     http::{StatusCode, header},
     response::IntoResponse,
@@ -19,16 +13,6 @@ use crate::wire::Refusal;
 
 /// A sample's label values, and its value.
 type Sample<const N: usize> = ([String; N], f64);
-
-/// Whether the latest reload of the config failed.
-#[derive(Clone, Default)]
-pub(crate) struct LastReload(Arc<AtomicBool>);
-
-impl LastReload {
-    pub(crate) fn store(&self, succeeded: bool) {
-        self.0.store(!succeeded, Ordering::Relaxed);
-    }
-}
 
 struct Metrics(Registry);
 
@@ -54,6 +38,12 @@ impl Metrics {
 
     fn engine(&self, status: &Status, running: usize) -> prometheus::Result<()> {
         self.add("build_info", "The version, as a label.", ["version"], [([status.version.clone()], 1.0)])?;
+        self.add(
+            "config_reload_failed",
+            "Whether the latest reload failed.",
+            [],
+            [([], status.config_error.is_some().into())],
+        )?;
         let actors = || status.actors.iter().map(|actor| ([actor.name.clone()], actor));
         self.add(
             "actor_up",
@@ -151,10 +141,7 @@ impl Metrics {
     }
 }
 
-pub(crate) async fn serve(
-    State(engine): State<Engine>,
-    Extension(reload): Extension<LastReload>,
-) -> Result<impl IntoResponse, Refusal> {
+pub(crate) async fn serve(State(engine): State<Engine>) -> Result<impl IntoResponse, Refusal> {
     let (metrics, status) = (Metrics(Registry::new()), engine.status());
     let running = engine
         .runs()
@@ -163,12 +150,6 @@ pub(crate) async fn serve(
         .filter(|run| matches!(run.state, RunState::Waiting | RunState::Running))
         .count();
     let text = (metrics.engine(&status, running).and(metrics.providers(&status.providers)))
-        .and(metrics.add(
-            "config_reload_failed",
-            "Whether the latest reload failed.",
-            [],
-            [([], reload.0.load(Ordering::Relaxed).into())],
-        ))
         .and_then(|()| TextEncoder::new().encode_to_string(&metrics.0.gather()))
         .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))

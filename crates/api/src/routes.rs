@@ -171,7 +171,12 @@ async fn cancel(State(engine): State<Engine>, Path(id): Path<String>) -> Reply<J
     let mut run = find(&engine, &id)?;
     run.canceller().cancel();
     while run.next_event().await.is_some() {}
-    Ok(Json(run.status()))
+    match run.status() {
+        RunStatus { error: Some(error), .. } => {
+            Err(Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, format!("it has stopped, but {error}")))
+        }
+        status => Ok(Json(status)),
+    }
 }
 
 fn stream(events: impl Stream<Item = Event> + Send + 'static) -> Response {

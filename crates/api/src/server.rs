@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use axum::{Extension, Router, middleware};
+use axum::{Router, middleware};
 use drover_actors::Engine;
 use hyper::server::conn::http1;
 use hyper_util::{
@@ -26,7 +26,7 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use crate::{Tcp, auth, metrics::LastReload, page, routes, socket::SocketPath};
+use crate::{Tcp, auth, page, routes, socket::SocketPath};
 
 /// Connections on each listener. It leaves descriptors for the providers under the usual limit of 1,024.
 const MAX_CONNECTIONS: usize = 256;
@@ -58,7 +58,6 @@ impl Tcp {
 /// Serves one engine until it is stopped or dropped.
 pub struct Server {
     router: Router,
-    reload: LastReload,
     gate: Option<watch::Sender<Tcp>>,
     socket: Option<SocketPath>,
     tasks: TaskTracker,
@@ -69,12 +68,9 @@ pub struct Server {
 impl Server {
     /// A server that does not listen yet.
     pub fn new(engine: Engine) -> Self {
-        let (stop, reload) = (CancellationToken::new(), LastReload::default());
-        let (router, _stop_when_dropped) = (
-            routes::router(engine, stop.clone()).layer(Extension(reload.clone())),
-            stop.clone().drop_guard(),
-        );
-        Self { router, reload, gate: None, socket: None, tasks: TaskTracker::new(), stop, _stop_when_dropped }
+        let stop = CancellationToken::new();
+        let (router, _stop_when_dropped) = (routes::router(engine, stop.clone()), stop.clone().drop_guard());
+        Self { router, gate: None, socket: None, tasks: TaskTracker::new(), stop, _stop_when_dropped }
     }
 
     /// Listens on `drover.sock` in the state folder, for this user and root. The caller must hold the
@@ -116,16 +112,9 @@ impl Server {
         url
     }
 
-    /// Notes that the config was read again, and takes the token and the certificate of `tcp` into
-    /// use. A new token ends all TCP connections.
-    pub fn note_reload(&self, tcp: Option<Tcp>) {
-        self.reload.store(true);
-        self.gate.iter().zip(tcp).for_each(|(gate, tcp)| drop(gate.send_replace(tcp)));
-    }
-
-    /// Notes for `/metrics` that the config could not be read again.
-    pub fn note_failed_reload(&self) {
-        self.reload.store(false);
+    /// Takes the token and the certificate of `tcp` into use. A new token ends all TCP connections.
+    pub fn renew(&self, tcp: Tcp) {
+        self.gate.iter().zip([tcp]).for_each(|(gate, tcp)| drop(gate.send_replace(tcp)));
     }
 
     /// Stops listening, and gives the replies that are under way two seconds.

@@ -124,7 +124,9 @@ impl Differ<'_> {
         match (&field.shape, field.on_change) {
             (_, OnChange::Nothing) => {}
             (Shape::Object(fields), OnChange::Update)
-                if !unknown && (field.kept || (maps.declared.is_some() && maps.seen.is_some())) =>
+                if !unknown
+                    && ((field.kept && !field.is_slot())
+                        || (maps.declared.is_some() && maps.seen.is_some())) =>
             {
                 self.object(fields, &path, maps);
             }
@@ -134,6 +136,15 @@ impl Differ<'_> {
                     let entry = maps.narrow(|map| map.get(key));
                     self.compare(path.join(key), entry.seen, entry.declared, false);
                 }
+            }
+            (Shape::List(_), OnChange::Update) if !unknown && field.shared => {
+                let members =
+                    |list: Option<&Value>| list.and_then(Value::as_array).cloned().unwrap_or_default();
+                let (mut all, recorded) = (members(seen), members(sides.recorded));
+                all.retain(|member| !recorded.contains(member));
+                all.extend(members(wanted));
+                crate::value::sort_members(&mut all);
+                self.compare(path, seen, Some(&all.into()), false);
             }
             (_, OnChange::Update) => self.compare(path, seen, wanted, false),
             (_, OnChange::Replace) if seen.is_some() => self.compare(path, seen, wanted, true),
@@ -156,6 +167,7 @@ impl Differ<'_> {
             return;
         }
         let (old, new) = (old.cloned().unwrap_or_default(), new.cloned().unwrap_or_default());
-        self.changes.push(FieldChange { path, old, new, forces_replacement });
+        let change = self.changes.push_mut(FieldChange { path, old, new, forces_replacement });
+        change.forces_replacement |= self.kind.forces_replacement(change);
     }
 }

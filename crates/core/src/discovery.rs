@@ -7,6 +7,8 @@ use serde_json_path::JsonPath;
 
 use crate::{Resource, value::scalar_text};
 
+const ROOTS: [&str; 6] = ["id", "name", "status", "labels", "spec", "outputs"];
+
 /// A JSONPath query (RFC 9535) into a resource's `id`, `name`, `status`, `labels`, `spec` and `outputs`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Query(JsonPath);
@@ -27,6 +29,10 @@ impl FromStr for Query {
     fn from_str(text: &str) -> Result<Self, String> {
         if text.len() > Self::MAX_BYTES || text.matches(['[', '(']).count() > Self::MAX_BRACKETS {
             return Err("a JSONPath query may have 1,024 bytes and 8 pairs of brackets".to_owned());
+        }
+        let root = text.trim().strip_prefix("$.").and_then(|rest| rest.split(['.', '[', ' ']).next());
+        if let Some(root) = root.filter(|root| !["", "*"].contains(root) && !ROOTS.contains(root)) {
+            return Err(format!("a resource has no `{root}`: {}", crate::text::suggest(root, ROOTS)));
         }
         let parsed = JsonPath::parse(text.trim());
         parsed.map(Self).map_err(|error| format!("`{text}` is not a JSONPath query ({error})"))

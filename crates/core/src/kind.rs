@@ -7,8 +7,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
-    Discovery, FieldChange, Lookup, Mark, Next, Page, Path, Problem, ProviderError, Receipt, Resource,
-    Schema, Spec, Step, schema::conform_fields, value::is_known,
+    Discovery, FieldChange, Lookup, Mark, Next, Page, Path, Prices, Problem, ProviderError, Receipt,
+    Resource, Schema, Spec, Step,
+    schema::conform_fields,
+    value::{is_known, is_unknown},
 };
 
 /// One kind of resource at one provider.
@@ -21,7 +23,8 @@ pub trait Kind: Send + Sync + 'static {
     /// The kind's name and fields.
     fn schema(&self) -> &Schema;
 
-    /// Rewrites a field's shorthand, such as `local-lvm:8`, into the form that its schema has.
+    /// Rewrites a field's shorthand, such as `local-lvm:8`, into the form that its schema has. Parts
+    /// of `value` may be [`unknown`](crate::value::unknown).
     fn expand(&self, _field: &str, _value: &mut Value) -> Result<(), Problem> {
         Ok(())
     }
@@ -50,6 +53,16 @@ pub trait Kind: Send + Sync + 'static {
                 Some((field.name.clone(), crate::value::scalar_text(value)?))
             })
             .collect()
+    }
+
+    /// Whether only a new resource can have this value, though the field can take others in place.
+    fn forces_replacement(&self, _change: &FieldChange) -> bool {
+        false
+    }
+
+    /// What a resource with these fields costs in a month, if that can be told.
+    fn monthly_cost(&self, _spec: &Spec, _prices: &Prices) -> Option<f64> {
+        Some(0.0)
     }
 
     /// Why `change` must not even be tried, if so: shrinking a disk, say.
@@ -97,8 +110,10 @@ pub trait Kind: Send + Sync + 'static {
         Ok(all)
     }
 
-    /// Checks that `spec` could be created, before its replacement deletes `replaced`.
-    async fn vet(&self, _spec: &Spec, _replaced: &Resource) -> Result<(), ProviderError> {
+    /// Asks the provider whether it could do what is proposed: for each change of a plan, and again
+    /// before a replacement deletes. [`Rejected`](crate::ErrorClass::Rejected) and
+    /// [`NoCapacity`](crate::ErrorClass::NoCapacity) mean no. Many calls come at once, so share lookups.
+    async fn vet(&self, _proposal: &Proposal) -> Result<(), ProviderError> {
         Ok(())
     }
 
@@ -141,6 +156,37 @@ impl Probe {
     /// A request to read `id`.
     pub fn new(id: impl Into<String>, mark: Option<Mark>) -> Self {
         Self { id: id.into(), mark }
+    }
+}
+
+/// A change that is yet to be made.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Proposal {
+    /// The fields to set: all that are declared for a new resource, and otherwise those that change.
+    pub spec: Spec,
+    /// The resource that is changed in place, unless a new one is made.
+    pub changed: Option<Resource>,
+    /// The ID of the resource that is deleted first.
+    pub replaced: Option<String>,
+    /// Whether other changes come first, which may make what it names or free what it wants.
+    pub early: bool,
+}
+
+impl Proposal {
+    /// A new resource, to be made now.
+    pub fn new(spec: Spec) -> Self {
+        Self { spec, changed: None, replaced: None, early: false }
+    }
+
+    /// The value of `field`, if it is to be set and is known.
+    pub fn known(&self, field: &str) -> Option<&Value> {
+        self.spec.get(field).filter(|value| is_known(value))
+    }
+
+    /// As [`Proposal::known`], for text.
+    pub fn text(&self, field: &str) -> Option<&str> {
+        self.known(field)?.as_str()
     }
 }
 
@@ -189,6 +235,18 @@ impl Update {
         wanted
     }
 
+    /// The members that the list `field` has to lose, and those that it has to gain.
+    pub fn members(&self, field: &str) -> (Vec<&Value>, Vec<&Value>) {
+        fn only_in<'a>(one: &'a Value, other: &Value) -> Vec<&'a Value> {
+            let lacks = |member: &&Value| !other.as_array().is_some_and(|members| members.contains(member));
+            one.as_array().into_iter().flatten().filter(lacks).collect()
+        }
+        let change = self.changes.iter().find(|change| change.path.field() == field);
+        change
+            .map(|change| (only_in(&change.old, &change.new), only_in(&change.new, &change.old)))
+            .unwrap_or_default()
+    }
+
     /// How long ago this operation last completed the step called `name`.
     pub fn since(&self, name: &str) -> Option<Duration> {
         self.completed.iter().rev().find(|(step, _)| step == name).map(|(_, ago)| *ago)
@@ -198,7 +256,7 @@ impl Update {
 /// Checks a spec as it was typed, and spells it as the provider would read it back.
 pub fn prepare(kind: &dyn Kind, mut spec: Spec) -> Result<Spec, Vec<Problem>> {
     let mut problems = Vec::new();
-    for (field, value) in spec.iter_mut().filter(|(_, value)| !value.is_null() && is_known(value)) {
+    for (field, value) in spec.iter_mut().filter(|(_, value)| !value.is_null() && !is_unknown(value)) {
         if let Err(problem) = kind.expand(field, value) {
             problems.push(problem);
             *value = crate::value::unknown();
@@ -212,5 +270,6 @@ pub fn prepare(kind: &dyn Kind, mut spec: Spec) -> Result<Spec, Vec<Problem>> {
         }
     }
     problems.extend(kind.validate(&spec));
+    kind.schema().order(&mut spec);
     if problems.is_empty() { Ok(spec) } else { Err(problems) }
 }

@@ -5,6 +5,7 @@
 //! declaration. Journaling, ownership checks, retries and waiting are the engine's job.
 
 mod address;
+mod cost;
 mod diff;
 mod discovery;
 mod error;
@@ -24,11 +25,12 @@ pub mod value;
 
 pub use address::{Address, InvalidName, Stack};
 pub use async_trait::async_trait;
+pub use cost::{Cost, Prices};
 pub use diff::{Baseline, FieldChange, Origin, diff};
 pub use discovery::{Discovery, Filter, Query};
 pub use error::{ErrorClass, ProviderError};
 pub use health::{Check, Quota, Usage, Verdict};
-pub use kind::{Kind, Probe, Update, prepare};
+pub use kind::{Kind, Probe, Proposal, Update, prepare};
 pub use mark::Mark;
 pub use operation::{JournalEntry, Operation, OperationState};
 pub use provider::{Limits, Provider};

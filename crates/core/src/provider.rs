@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use crate::{Check, Kind, ProviderError, TaskId, TaskState, Usage};
+use crate::{Check, Kind, Prices, ProviderError, TaskId, TaskState, Usage};
 
 /// One account at one API: its kinds, and the status of the tasks that their writes start.
 ///
@@ -25,6 +25,11 @@ pub trait Provider: Send + Sync + 'static {
     /// A provider whose writes are complete when they return has no tasks, and keeps the default.
     async fn poll(&self, tasks: &[TaskId]) -> Result<Vec<(TaskId, TaskState)>, ProviderError> {
         Err(ProviderError::rejected(format!("this provider cannot report on {} tasks", tasks.len())))
+    }
+
+    /// Its prices, if it charges.
+    async fn prices(&self) -> Result<Option<Prices>, ProviderError> {
+        Ok(None)
     }
 
     /// Its requests so far, and its quota. The inventory paces its listings by that quota.

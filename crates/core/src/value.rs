@@ -141,3 +141,20 @@ pub fn untyped(fields: impl Serialize) -> Spec {
     spec.retain(|_, value| !value.is_null());
     spec
 }
+
+/// Gives a list whose order and repeats mean nothing its one spelling. Unknown members may all differ, and stay.
+pub(crate) fn sort_members(members: &mut Vec<Value>) {
+    members.sort_by_cached_key(|member| {
+        let text = member.to_string();
+        (member.is_string().then_some(text.len()), text)
+    });
+    members.dedup_by(|a, b| a == b && is_known(a));
+}
+
+/// The members of a list, with those of the lists in it. Anything else is a list of one.
+pub fn flatten(value: Value) -> Vec<Value> {
+    match value {
+        Value::Array(items) => items.into_iter().flat_map(flatten).collect(),
+        single => vec![single],
+    }
+}

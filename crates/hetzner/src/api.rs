@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use drover_core::{ErrorClass, Problem, ProviderError, Quota};
-use drover_http::{Budget, Client, Dialect, Failure, Request, Response, Transport, base_url, credential};
+use drover_http::{
+    Budget, Client, Dialect, Failure, Memo, Request, Response, Transport, base_url, credential,
+};
 use http::{HeaderValue, header::AUTHORIZATION};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,6 +15,7 @@ use crate::HetznerConfig;
 pub(crate) struct Api {
     pub(crate) client: Client,
     authorization: HeaderValue,
+    memo: Memo,
 }
 
 impl Api {
@@ -30,11 +33,49 @@ impl Api {
         let budget = Budget::new(1.0, 3600.0, config.max_concurrent_requests.unwrap_or(32) as usize);
         let timeout = config.request_timeout.map_or(Duration::from_secs(30), |span| span.0);
         let authorization = credential("token", &format!("Bearer {token}"))?;
-        Ok(Self { client: Client::new(base, transport, HetznerDialect, budget, timeout), authorization })
+        Ok(Self {
+            client: Client::new(base, transport, HetznerDialect, budget, timeout),
+            authorization,
+            memo: Memo::default(),
+        })
     }
 
     pub(crate) async fn call(&self, request: Request) -> Result<Value, ProviderError> {
         Ok(self.attempt(request).await?)
+    }
+
+    /// A read whose answer others who ask at about the same time share.
+    pub(crate) async fn shared(&self, request: Request) -> Result<Arc<Value>, ProviderError> {
+        self.memo.get(request.target(), self.call(request)).await
+    }
+
+    /// The entry of one of the API's catalogues, such as `server_types`, with this name or ID.
+    pub(crate) async fn entry(
+        &self,
+        catalogue: &str,
+        reference: &str,
+        architecture: Option<&str>,
+    ) -> Result<Value, ProviderError> {
+        let singular = catalogue.trim_end_matches('s');
+        let found = if reference.parse::<u64>().is_ok() {
+            self.shared(Request::get(format!("/{catalogue}/{reference}")))
+                .await
+                .map(|reply| reply[singular].clone())
+        } else {
+            let mut request = Request::get(format!("/{catalogue}")).query("name", reference);
+            if let Some(architecture) = architecture {
+                request = request.query("architecture", architecture).query("include_deprecated", true);
+            }
+            self.shared(request).await.map(|reply| reply[catalogue][0].clone())
+        };
+        match found {
+            Ok(entry) if !entry.is_null() => Ok(entry),
+            Err(error) if error.class != ErrorClass::NotFound => Err(error),
+            _ => Err(ProviderError::rejected(format!(
+                "Hetzner has no {} `{reference}`",
+                singular.replace('_', " ")
+            ))),
+        }
     }
 
     /// As [`Api::call`], for a caller that needs the status of a failure.
@@ -58,7 +99,18 @@ pub(crate) fn classify(code: &str) -> Option<(ErrorClass, &'static str)> {
     Some(match code {
         "rate_limit_exceeded" => (ErrorClass::Throttled, ""),
         "conflict" | "locked" => (ErrorClass::Busy, ""),
-        "unavailable" | "maintenance" | "server_not_stopped" => (ErrorClass::Unavailable, ""),
+        "unavailable" | "maintenance" | "server_not_stopped" | "resource_in_use" => {
+            (ErrorClass::Unavailable, "")
+        }
+        // It is not as it was read. The next read shows how it is.
+        "server_already_attached"
+        | "firewall_already_applied"
+        | "firewall_resource_not_found"
+        | "target_already_defined"
+        | "volume_already_attached"
+        | "load_balancer_already_attached"
+        | "must_be_unassigned"
+        | "floating_ip_assigned" => (ErrorClass::NotFound, ""),
         "bad_gateway" | "timeout" | "server_error" | "service_error" | "unknown_error" => {
             (ErrorClass::OutcomeUnknown, "")
         }

@@ -8,7 +8,9 @@ use std::{
     },
 };
 
-use drover_core::{ErrorClass, Lookup, Mark, Page, Probe, ProviderError, Receipt, Step, Unreadable, Update};
+use drover_core::{
+    ErrorClass, Lookup, Mark, Page, Probe, ProviderError, Receipt, Spec, Step, Unreadable, Update,
+};
 use drover_http::{Priority, Request};
 use futures_util::future::{join_all, try_join_all};
 use http::Method;
@@ -24,18 +26,20 @@ const PER_PAGE: usize = 50;
 /// The API documents no limit on a selector's length. This keeps URLs well within what proxies take.
 const SELECTOR_BYTES: usize = 1200;
 
+type Observe = Box<dyn Fn(&Value) -> Lookup + Send + Sync>;
+
 /// One of the API's collections, such as `/servers`.
 pub(crate) struct Collection {
     pub(crate) api: Arc<Api>,
     /// Its path, and the key of a list's reply. Without the last letter, the key of one item.
     plural: &'static str,
-    observe: fn(&Value) -> Lookup,
+    observe: Observe,
     /// How many pages its last full listing had; 0 before the first.
     pages: AtomicUsize,
 }
 
 impl Collection {
-    pub(crate) fn new(api: Arc<Api>, plural: &'static str, observe: fn(&Value) -> Lookup) -> Self {
+    pub(crate) fn new(api: Arc<Api>, plural: &'static str, observe: Observe) -> Self {
         Self { api, plural, observe, pages: AtomicUsize::new(0) }
     }
 
@@ -153,19 +157,30 @@ impl Collection {
         self.step("create", &Method::POST, "", body)
     }
 
-    /// The write of name, labels and mark, if one of them differs.
-    pub(crate) fn relabel(&self, update: &Update) -> Option<Step> {
+    /// The one write of the mark and of those that differ among the name, the labels and `editable`.
+    pub(crate) fn edit(&self, update: &Update, editable: &[&str]) -> Option<Step> {
         let wanted = update.wanted();
-        let mut body = json!({"labels": labels::marked(&wanted, update.mark.as_ref())});
-        if update.differs("name") {
-            body["name"] = wanted.get("name").cloned().unwrap_or_default();
+        let differing = editable.iter().chain(&["name"]).filter(|field| update.differs(field));
+        let mut body: Spec = differing
+            .map(|field| ((*field).to_owned(), wanted.get(*field).cloned().unwrap_or_default()))
+            .collect();
+        // A write replaces all labels, so they go only when they have to.
+        if update.mark_differs() || update.differs("labels") {
+            body.insert("labels".to_owned(), labels::marked(&wanted, update.mark.as_ref()));
         }
-        let needed = update.mark_differs() || update.differs("labels") || update.differs("name");
-        needed.then(|| self.step("update", &Method::PUT, &format!("/{}", update.resource.id), body))
+        (!body.is_empty())
+            .then(|| self.step("update", &Method::PUT, &format!("/{}", update.resource.id), body.into()))
     }
 
     pub(crate) fn action(&self, id: &str, name: &str, body: Value) -> Step {
-        self.step(name, &Method::POST, &format!("/{id}/actions/{name}"), body)
+        Self::action_on(self.plural, id, name, body)
+    }
+
+    /// An action on a resource of any collection. Each takes one at a time.
+    pub(crate) fn action_on(plural: &str, id: &str, name: &str, body: Value) -> Step {
+        let request =
+            json!({"method": "POST", "path": format!("/{plural}/{id}/actions/{name}"), "body": body});
+        Step::new(name, request).locking(plural, id)
     }
 
     pub(crate) fn delete(&self, id: &str) -> Step {
@@ -189,6 +204,28 @@ impl Collection {
             }
             None => Ok(receipt),
         }
+    }
+}
+
+/// What the steps of all kinds have in common.
+pub(crate) trait StepExt {
+    /// Waits for the other steps that lock the same resource, and keeps them waiting.
+    #[must_use]
+    fn locking(self, plural: &str, id: &str) -> Self;
+
+    /// Adds to its name what it is about, which tells it from the same step about something else.
+    #[must_use]
+    fn about(self, subject: &Value) -> Self;
+}
+
+impl StepExt for Step {
+    fn locking(self, plural: &str, id: &str) -> Self {
+        self.gated(format!("{plural}/{id}"), 1)
+    }
+
+    fn about(mut self, subject: &Value) -> Self {
+        self.name += &format!(" {}", drover_core::value::scalar_text(subject).unwrap_or_default());
+        self
     }
 }
 

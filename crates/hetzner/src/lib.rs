@@ -1,18 +1,23 @@
-//! The Hetzner Cloud provider: `hetzner.server` and `hetzner.ssh_key`.
+//! The Hetzner Cloud provider: servers, and the networks, firewalls, volumes and balancers around them.
 
 mod actions;
 mod api;
+mod cidr;
 mod collection;
 mod doctor;
+mod ids;
+mod kind;
+mod kinds;
 mod labels;
-mod server;
-mod ssh_key;
+mod members;
+mod prices;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use drover_core::{
-    Check, Kind, Limits, Problem, Provider, ProviderError, Secret, TaskId, TaskState, Usage, text::TimeSpan,
+    Check, Kind, Limits, Prices, Problem, Provider, ProviderError, Secret, TaskId, TaskState, Usage,
+    text::TimeSpan,
 };
 use drover_http::{Network, Transport, Trust};
 use schemars::JsonSchema;
@@ -87,10 +92,7 @@ impl Hetzner {
 #[async_trait]
 impl Provider for Hetzner {
     fn kinds(&self) -> Vec<Arc<dyn Kind>> {
-        vec![
-            Arc::new(server::Server::new(self.api.clone())),
-            Arc::new(ssh_key::SshKey::new(self.api.clone())),
-        ]
+        kinds::all(&self.api)
     }
 
     fn limits(&self) -> Limits {
@@ -104,6 +106,10 @@ impl Provider for Hetzner {
 
     async fn poll(&self, tasks: &[TaskId]) -> Result<Vec<(TaskId, TaskState)>, ProviderError> {
         actions::poll(&self.api, tasks).await
+    }
+
+    async fn prices(&self) -> Result<Option<Prices>, ProviderError> {
+        prices::fetch(&self.api).await.map(Some)
     }
 
     fn usage(&self) -> Usage {

@@ -6,6 +6,7 @@
 mod budget;
 mod client;
 mod contact;
+mod memo;
 mod request;
 mod tls;
 mod trace;
@@ -13,6 +14,7 @@ mod transport;
 
 pub use budget::{Budget, Priority};
 pub use client::{Client, Dialect, Failure, base_url, credential};
+pub use memo::Memo;
 pub use request::{Request, Response};
 pub use tls::Trust;
 pub use transport::{Network, Transport, TransportError, is_loopback, root_cause};

@@ -83,7 +83,8 @@ impl Request {
         self.method == Method::GET
     }
 
-    pub(crate) fn target(&self) -> String {
+    /// Its path and query.
+    pub fn target(&self) -> String {
         if self.query.is_empty() {
             self.path.clone()
         } else {

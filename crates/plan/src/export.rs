@@ -1,9 +1,9 @@
 //! Writes the manifest that adopts resources as they are.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use drover_core::{
-    Baseline, Kind, Origin, Resource, Spec, Stack, diff, prepare,
+    Baseline, Field, Kind, Origin, Resource, Shape, Spec, Stack, diff, prepare,
     text::{printable, printable_json},
 };
 use serde_json::Value;
@@ -15,8 +15,10 @@ const LONGEST_NAME: usize = 56;
 
 /// A resource to take over.
 pub struct Adoptee<'a> {
-    /// Its provider's name, if the manifest has to say it.
-    pub provider: Option<&'a str>,
+    /// Its provider's name.
+    pub provider: &'a str,
+    /// Whether the manifest has to say that, since another provider has the same kind.
+    pub ambiguous: bool,
     /// Its kind.
     pub kind: &'a dyn Kind,
     /// What its address is made from.
@@ -35,14 +37,23 @@ pub fn export(stack: &Stack, adoptees: &[Adoptee<'_>], mut taken: HashSet<String
         if adoptees.is_empty() { " {}" } else { "" }
     );
     taken.insert("var".to_owned());
+    let addresses: HashMap<(&str, &str, &str), String> = adoptees
+        .iter()
+        .map(|one| ((one.provider, &*one.kind.schema().kind, &*one.resource.id), address(one, &mut taken)))
+        .collect();
     for (position, adoptee) in adoptees.iter().enumerate() {
-        let Adoptee { provider, kind, resource, .. } = adoptee;
-        let (spec, left_out) = declaration(adoptee);
+        let Adoptee { provider, ambiguous, kind, resource, .. } = adoptee;
+        let (mut spec, left_out) = declaration(adoptee);
+        let address_of = |kind: &str, id: &str| addresses.get(&(*provider, kind, id)).cloned();
+        for (name, value) in &mut spec {
+            template(value, kind.schema().field(name), &address_of);
+        }
+        kind.schema().prune(&mut spec);
         let mut lines = vec![
-            format!("  {}:", text(&address(adoptee, &mut taken))),
+            format!("  {}:", text(&address_of(&kind.schema().kind, &resource.id).unwrap_or_default())),
             format!("    kind: {}", text(&kind.schema().kind)),
         ];
-        lines.extend(provider.map(|provider| format!("    provider: {}", text(provider))));
+        lines.extend(ambiguous.then(|| format!("    provider: {}", text(provider))));
         let plain = resource.id.parse::<u32>().is_ok_and(|number| number.to_string() == resource.id);
         lines.push(format!("    adopt: {}", if plain { resource.id.clone() } else { text(&resource.id) }));
         if !left_out.is_empty() {
@@ -51,6 +62,12 @@ pub fn export(stack: &Stack, adoptees: &[Adoptee<'_>], mut taken: HashSet<String
                 printable(&left_out.join(", "))
             ));
         }
+        let lacking = kind.schema().lacks_for_create(&spec);
+        lines.extend(
+            lacking
+                .iter()
+                .map(|problem| format!("    # Should it ever have to be made again: {}.", problem.message)),
+        );
         lines.push(format!("    spec:{}", if spec.is_empty() { " {}" } else { "" }));
         let mut fields: Vec<(&String, &Value)> = spec.iter().collect();
         fields.sort_by_key(|(name, value)| {
@@ -90,6 +107,31 @@ fn declaration(Adoptee { kind, resource, shown, .. }: &Adoptee<'_>) -> (Spec, Ve
     }
 }
 
+/// Writes the IDs of other adoptees as references, which give the order of a later teardown, and
+/// guards all other text against substitution. A shared list's other members are left to their owners.
+fn template(value: &mut Value, field: Option<&Field>, address_of: &dyn Fn(&str, &str) -> Option<String>) {
+    let refers = field.and_then(|field| field.refers.as_deref());
+    match value {
+        Value::String(text) => {
+            let address = refers.and_then(|kind| address_of(kind, text));
+            *text = address.map_or_else(|| text.replace("${", "$${"), |address| format!("${{{address}.id}}"));
+        }
+        Value::Array(items) => {
+            if let Some(kind) = refers.filter(|_| field.is_some_and(|field| field.shared)) {
+                items.retain(|id| id.as_str().is_some_and(|id| address_of(kind, id).is_some()));
+            }
+            items.iter_mut().for_each(|item| template(item, field, address_of));
+        }
+        Value::Object(map) => {
+            let shape =
+                field.map(|field| if let Shape::List(item) = &field.shape { &**item } else { &field.shape });
+            map.iter_mut()
+                .for_each(|(key, item)| template(item, shape.and_then(|shape| shape.field(key)), address_of));
+        }
+        _ => {}
+    }
+}
+
 fn address(adoptee: &Adoptee<'_>, taken: &mut HashSet<String>) -> String {
     let words =
         adoptee.name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty());
@@ -114,8 +156,8 @@ fn address(adoptee: &Adoptee<'_>, taken: &mut HashSet<String>) -> String {
 fn entry(head: &str, value: &Value, indent: usize, lines: &mut Vec<String>) {
     let inline = flow(value);
     let children: Vec<(String, &Value)> = match value {
-        _ if inline.len() <= INLINE => Vec::new(),
-        Value::Object(map) => map.iter().map(|(key, item)| (format!("{}:", text_as_is(key)), item)).collect(),
+        _ if inline.len() <= INLINE + if head == "-" { INLINE / 2 } else { 0 } => Vec::new(),
+        Value::Object(map) => map.iter().map(|(key, item)| (format!("{}:", text(key)), item)).collect(),
         Value::Array(items) => items.iter().map(|item| ("-".to_owned(), item)).collect(),
         _ => Vec::new(),
     };
@@ -133,20 +175,15 @@ fn flow(value: &Value) -> String {
         Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
         Value::Object(map) if !map.is_empty() => {
             let pairs: Vec<String> =
-                map.iter().map(|(key, item)| format!("{}: {}", text_as_is(key), flow(item))).collect();
+                map.iter().map(|(key, item)| format!("{}: {}", text(key), flow(item))).collect();
             format!("{{ {} }}", pairs.join(", "))
         }
         other => other.to_string(),
     }
 }
 
-/// A value's text, in which nothing will be substituted.
-fn text(plain: &str) -> String {
-    text_as_is(&plain.replace("${", "$${"))
-}
-
 /// Text with no quotes where no YAML reader could take it for anything else.
-fn text_as_is(plain: &str) -> String {
+fn text(plain: &str) -> String {
     let keyword = ["true", "false", "null", "yes", "no", "on", "off", "y", "n", "inf", "nan", "infinity"]
         .contains(&plain.to_lowercase().as_str());
     let size = plain.strip_suffix(['K', 'M', 'G', 'T']).is_some_and(|digits| digits.parse::<u64>().is_ok());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use drover_core::{Action, Address, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::{Manifest, Plan, PlanOptions};
+use crate::{Change, Manifest, Plan, PlanOptions};
 
 /// What is wanted of one stack. It holds secrets, so seal its serialized form.
 #[derive(Clone, Serialize, Deserialize)]
@@ -29,15 +29,14 @@ impl Intent {
     /// The same intent, bound to the changes of `plan`, which were approved.
     #[must_use]
     pub fn bound_to(&self, plan: &Plan) -> Self {
-        let mut mandate = Mandate::default();
-        for change in &plan.changes {
-            let leave = mandate.0.entry(change.address.clone()).or_default();
-            leave.create |= matches!(change.action, Action::Create | Action::Replace);
-            leave.delete.extend(
-                change.id.clone().filter(|_| matches!(change.action, Action::Delete | Action::Replace)),
-            );
-        }
-        Self { mandate: Some(self.mandate.clone().unwrap_or(mandate)), ..self.clone() }
+        let mut bound = Self {
+            mandate: Some(plan.schedule().map(|schedule| schedule.approved.clone()).unwrap_or_default()),
+            ..self.clone()
+        };
+        // That was said of the provider as it was configured then.
+        bound.options.confirm_gone.clear();
+        bound.manifest.reverts_drift &= plan.held.is_empty();
+        bound
     }
 }
 
@@ -45,10 +44,12 @@ impl Intent {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Mandate(BTreeMap<Address, Leave>);
 
-/// A change in place is always allowed.
+/// A change in place to the recorded resource is always allowed.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Leave {
     create: bool,
+    /// The IDs that were known to be this address's, there or gone.
+    known: BTreeSet<String>,
     /// The IDs that may be deleted.
     delete: BTreeSet<String>,
 }
@@ -56,19 +57,38 @@ struct Leave {
 impl Mandate {
     /// Leave to change the resources of `records` in place, and with `create` to make them again.
     pub fn to_repair<'a>(records: impl Iterator<Item = (&'a Record, bool)>) -> Self {
-        Self(
-            records
-                .map(|(record, create)| (record.address.clone(), Leave { create, ..Leave::default() }))
-                .collect(),
-        )
+        let leave = |record: &Record, create| Leave {
+            create,
+            known: record.id.iter().cloned().collect(),
+            delete: BTreeSet::new(),
+        };
+        Self(records.map(|(record, create)| (record.address.clone(), leave(record, create))).collect())
+    }
+
+    /// Adds `change`, before which its address was recorded with the ID `recorded`.
+    pub(crate) fn approve(&mut self, change: &Change, recorded: Option<&String>) {
+        let leave = self.0.entry(change.address.clone()).or_default();
+        leave.create |= matches!(change.action, Action::Create | Action::Replace);
+        leave.known.extend(change.id.iter().chain(recorded).cloned());
+        leave
+            .delete
+            .extend(change.id.clone().filter(|_| matches!(change.action, Action::Delete | Action::Replace)));
     }
 
     pub(crate) fn covers(&self, address: &Address) -> bool {
         self.0.contains_key(address)
     }
 
-    pub(crate) fn may_create(&self, address: &Address) -> bool {
-        self.0.get(address).is_some_and(|leave| leave.create)
+    pub(crate) fn knows(&self, address: &Address, id: &str) -> bool {
+        self.0.get(address).is_some_and(|leave| leave.known.contains(id))
+    }
+
+    /// One that was made since, and seems gone, may only be in another project.
+    pub(crate) fn may_create(&self, address: &Address, stored: Option<&Record>) -> bool {
+        let made = stored.filter(|record| record.unfinished.is_none()).and_then(|record| record.id.as_ref());
+        self.0
+            .get(address)
+            .is_some_and(|leave| leave.create && made.is_none_or(|id| leave.known.contains(id)))
     }
 
     pub(crate) fn may_delete(&self, address: &Address, id: &str) -> bool {

@@ -4,6 +4,7 @@
 //! [`Catalog`] of kinds. The planner then compares what is declared, recorded and observed. It is pure:
 //! the same inputs give the same [`Plan`], and it does no I/O.
 
+mod appraise;
 mod catalog;
 mod diagnostic;
 pub mod document;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use drover_core::{Action, Address, FieldChange, Redactor, Stack};
+use drover_core::{Action, Address, Cost, FieldChange, Redactor, Stack};
 use serde::{Deserialize, Serialize};
 
 use crate::Schedule;
@@ -43,6 +43,10 @@ pub struct Plan {
     pub notices: Vec<Notice>,
     /// The changes, counted.
     pub summary: Summary,
+    /// Set if applying it changes whether a supervisor reverts the stack's drift.
+    pub reverts_drift: Option<bool>,
+    /// By how much the monthly cost changes, in each currency.
+    pub cost: Vec<Cost>,
     /// How old the oldest listing that it rests on was, in seconds; 0 if all were read for it.
     pub inventory_age: f64,
     #[serde(skip)]
@@ -52,7 +56,12 @@ pub struct Plan {
 impl Plan {
     /// Whether everything is as declared.
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.held.is_empty()
+        !self.has_changes() && self.held.is_empty()
+    }
+
+    /// Whether applying it changes a resource, or what is done about drift.
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty() || self.reverts_drift.is_some()
     }
 
     /// The changes that delete or replace a machine or a volume.
@@ -113,6 +122,8 @@ pub struct Change {
     pub reason: Option<String>,
     /// Whether a machine or a volume is deleted.
     pub destroys_data: bool,
+    /// By how much the monthly cost changes, if the provider charges and that can be told.
+    pub cost: Option<Cost>,
 }
 
 impl Change {

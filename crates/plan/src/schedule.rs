@@ -9,7 +9,7 @@ use drover_core::{Action, Address, FieldChange, Mark, Record};
 use petgraph::{algo::kosaraju_scc, graph::DiGraph};
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, Declared, Intent};
+use crate::{Attributes, Declared, Intent, Mandate};
 
 /// All that the executor needs. It holds secrets, so seal its serialized form.
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,12 +28,16 @@ pub struct Schedule {
     pub remember: Vec<Record>,
     /// Records to drop, since their resources are gone or no longer ours.
     pub forget: Vec<Record>,
+    /// What approving the plan allows.
+    pub approved: Mandate,
+    /// Why something is held for a cause that may pass, such as a node that is down.
+    pub passing: Option<String>,
 }
 
 impl Schedule {
     pub(crate) fn new(intent: Intent, serial: u64) -> Self {
-        let (jobs, after, known, remember, forget) = Default::default();
-        Self { intent, serial, jobs, after, known, remember, forget }
+        let (jobs, after, known, remember, forget, approved, passing) = Default::default();
+        Self { intent, serial, jobs, after, known, remember, forget, approved, passing }
     }
 }
 
@@ -108,6 +112,8 @@ impl DeleteJob {
 /// How much an ordering matters. Where orderings contradict each other, the weakest give way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Strength {
+    /// A resource is changed only after those that used it and are being deleted are gone.
+    Tidy,
     /// A replacement keeps the old resource until what the new one needs is ready.
     Cautious,
     /// A resource is deleted only after those that stay have let go of it.
@@ -163,7 +169,9 @@ impl Builder {
     }
 
     pub(crate) fn finish(mut self) -> (Vec<Job>, Vec<Vec<usize>>) {
-        for weakest in [Strength::Cautious, Strength::LetGo, Strength::Freed, Strength::Recorded] {
+        for weakest in
+            [Strength::Tidy, Strength::Cautious, Strength::LetGo, Strength::Freed, Strength::Recorded]
+        {
             let pairs = self.edges.iter().map(|(earlier, later, _)| (*earlier as u32, *later as u32));
             let mut component = vec![0; self.jobs.len()];
             for (number, members) in

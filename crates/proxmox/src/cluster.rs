@@ -1,15 +1,16 @@
 //! What spans the cluster: where guests are, and which IDs are free.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use drover_core::{ErrorClass, ProviderError, Step};
-use drover_http::{Priority, Request};
+use drover_http::{Memo, Priority, Request};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     api::{Api, number},
     doctor,
+    sort::Sort,
 };
 
 /// How long an ID is kept for a create that has not been sent. One that waits longer may have to choose again.
@@ -24,7 +25,7 @@ const LINGER: Duration = Duration::from_secs(10);
 pub(crate) struct Guest {
     pub(crate) vmid: u32,
     pub(crate) node: String,
-    pub(crate) is_container: bool,
+    pub(crate) sort: Sort,
     pub(crate) pool: Option<String>,
     pub(crate) highly_available: bool,
 }
@@ -34,13 +35,26 @@ pub(crate) type Guests = BTreeMap<u32, Guest>;
 pub(crate) struct Cluster {
     pub(crate) api: Api,
     allocations: usize,
+    memo: Memo,
     /// The IDs that our own creates are about to ask for, and until when. `nextid` reserves nothing.
     reserved: Mutex<BTreeMap<u32, Instant>>,
 }
 
 impl Cluster {
     pub(crate) fn new(api: Api, allocations: usize) -> Self {
-        Self { api, allocations, reserved: Mutex::default() }
+        Self { api, allocations, memo: Memo::default(), reserved: Mutex::default() }
+    }
+
+    /// A read that many ask for at once, and that may be two seconds old.
+    pub(crate) async fn recent(
+        &self,
+        path: String,
+        query: Option<(&str, &str)>,
+    ) -> Result<Arc<Value>, ProviderError> {
+        let key = format!("{path} {query:?}");
+        let request =
+            query.into_iter().fold(Request::get(path), |request, (key, value)| request.query(key, value));
+        self.memo.get(key, async { Ok(self.api.call(request).await?) }).await
     }
 
     /// Every guest that the credentials may see. It can briefly miss a new one.
@@ -55,7 +69,7 @@ impl Cluster {
                 Guest {
                     vmid,
                     node,
-                    is_container: row["type"] == "lxc",
+                    sort: if row["type"] == "lxc" { Sort::Container } else { Sort::Vm },
                     pool,
                     highly_available: row["hastate"].is_string(),
                 },

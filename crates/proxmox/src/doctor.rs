@@ -21,6 +21,9 @@ const TO_WRITE: [(&str, &str); 10] = [
     ("SDN.Use", "/sdn"),
 ];
 
+/// What VMs and clones need besides.
+const TO_CLONE: [&str; 4] = ["VM.Clone", "VM.Config.Cloudinit", "VM.Config.CDROM", "VM.Config.HWType"];
+
 const HOW_TO_GRANT: &str =
     "grant a role that has it to the user and, with privilege separation, to its token";
 
@@ -74,6 +77,14 @@ fn permissions(granted: &Value) -> Check {
     }
     if !lacking.is_empty() {
         findings.push(format!("applying also needs {}", lacking.join(", ")));
+    }
+    let lacks = |privilege: &&str| granted_on(granted, privilege, "/vms").is_empty();
+    let mut for_vms: Vec<&str> = TO_CLONE.into_iter().filter(lacks).collect();
+    if ["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted", "VM.Monitor"].iter().all(lacks) {
+        for_vms.push("VM.GuestAgent.Audit (VM.Monitor on version 8)");
+    }
+    if !for_vms.is_empty() {
+        findings.push(format!("VMs and clones need {}", for_vms.join(", ")));
     }
     match (sight.is_empty(), findings.is_empty()) {
         (_, true) => Check::new("permissions", Verdict::Ok, "all that an apply needs"),

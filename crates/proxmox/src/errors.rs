@@ -4,7 +4,7 @@ use drover_core::{ErrorClass, ProviderError};
 use drover_http::{Dialect, Response};
 
 /// The first text that an error holds gives its class.
-const TEXTS: [(&str, ErrorClass); 27] = [
+const TEXTS: [(&str, ErrorClass); 30] = [
     ("can't lock file", ErrorClass::Busy),
     ("got lock request timeout", ErrorClass::Busy),
     (" is locked (", ErrorClass::Busy),
@@ -13,12 +13,15 @@ const TEXTS: [(&str, ErrorClass); 27] = [
     ("no quorum", ErrorClass::Unavailable),
     ("got no worker upid", ErrorClass::Unavailable),
     ("is not online", ErrorClass::Unavailable),
+    ("No space left on device", ErrorClass::NoCapacity),
+    ("Cannot allocate memory", ErrorClass::NoCapacity),
     ("already exists", ErrorClass::Taken),
     ("failed: File exists", ErrorClass::Taken),
     // The guest is not where, or not as, it was read. The next read shows how it is.
     (".conf' does not exist", ErrorClass::NotFound),
     ("already running", ErrorClass::NotFound),
     ("not running", ErrorClass::NotFound),
+    ("is running - destroy failed", ErrorClass::NotFound),
     ("already at specified size", ErrorClass::NotFound),
     ("unexpected status", ErrorClass::OutcomeUnknown),
     ("does not exist", ErrorClass::Rejected),

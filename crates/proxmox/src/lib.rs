@@ -1,14 +1,17 @@
-//! The Proxmox VE provider, for versions 8 and 9: `proxmox.lxc`.
+//! The Proxmox VE provider, for versions 8 and 9: `proxmox.lxc` and `proxmox.vm`.
 
 mod api;
 mod cluster;
 mod doctor;
 mod errors;
+mod guest;
 mod lxc;
 mod mark;
 mod property;
 mod size;
+mod sort;
 mod tasks;
+mod vm;
 
 use std::{sync::Arc, time::Duration};
 
@@ -20,7 +23,7 @@ use drover_http::{Network, Transport, Trust};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{api::Api, cluster::Cluster, tasks::Tasks};
+use crate::{api::Api, cluster::Cluster, guest::GuestKind, sort::Sort, tasks::Tasks};
 
 /// The settings of one Proxmox VE cluster.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -106,7 +109,9 @@ impl Proxmox {
 #[async_trait]
 impl Provider for Proxmox {
     fn kinds(&self) -> Vec<Arc<dyn Kind>> {
-        vec![Arc::new(lxc::Lxc::new(self.cluster.clone()))]
+        [Sort::Container, Sort::Vm]
+            .map(|sort| Arc::new(GuestKind::new(sort, self.cluster.clone())) as _)
+            .into()
     }
 
     fn limits(&self) -> Limits {

@@ -72,6 +72,8 @@ struct Inner {
     counts: BTreeMap<String, u64>,
     log: VecDeque<String>,
     user_agents: BTreeMap<String, u64>,
+    /// Whole requests and replies, while they are being recorded.
+    exchanges: Option<Vec<Value>>,
 }
 
 /// A simulated API. Clones share its state.
@@ -97,7 +99,7 @@ impl Simulator {
 
     fn new(api: Box<dyn Api>, options: &Options, base: &'static str) -> Self {
         let (faults, counts, log, user_agents) = Default::default();
-        let inner = Inner { api, faults, total: 0, counts, log, user_agents };
+        let inner = Inner { api, faults, total: 0, counts, log, user_agents, exchanges: None };
         Self { inner: Arc::new(Mutex::new(inner)), latency: options.latency, base }
     }
 
@@ -118,6 +120,10 @@ impl Simulator {
                 inner.user_agents.clear();
                 Ok(())
             }
+            Some("record") => {
+                inner.exchanges = Some(Vec::new());
+                Ok(())
+            }
             Some("fault" | "fail_task" | "clear_faults") => inner.faults.control(command),
             _ => inner.api.control(command),
         }
@@ -131,6 +137,11 @@ impl Simulator {
     /// The latest requests, oldest first, each as `METHOD /path` without the base or the query.
     pub fn requests(&self) -> Vec<String> {
         self.lock().log.iter().cloned().collect()
+    }
+
+    /// The requests since the `record` command, each with its query, its body and its reply.
+    pub fn exchanges(&self) -> Vec<Value> {
+        self.lock().exchanges.clone().unwrap_or_default()
     }
 
     /// The requests counted: in `total`, by route and by user agent.
@@ -173,7 +184,14 @@ impl Simulator {
         inner.log.push_back(format!("{} {}", call.method, call.path));
 
         let Some(fault) = inner.faults.for_call(call) else {
-            return (None, Some(inner.api.serve(call, &mut inner.faults)));
+            let reply = inner.api.serve(call, &mut inner.faults);
+            if let Some(exchanges) = inner.exchanges.as_mut().filter(|all| all.len() < Self::LOG_LINES) {
+                exchanges.push(json!({
+                    "method": call.method, "path": call.path, "query": call.query, "body": String::from_utf8_lossy(&call.body),
+                    "user_agent": call.header("user-agent"), "status": reply.status, "reply": reply.body,
+                }));
+            }
+            return (None, Some(reply));
         };
         if matches!(fault.effect, Effect::LoseReply | Effect::ErrorAfter) {
             inner.api.serve(call, &mut inner.faults);
@@ -189,6 +207,7 @@ impl Simulator {
         match (method, route) {
             ("GET", "stats") => Reply::json(200, &self.stats()),
             ("GET", "requests") => Reply::json(200, &json!(self.requests())),
+            ("GET", "exchanges") => Reply::json(200, &json!(self.exchanges())),
             ("GET", "state") => Reply::json(200, &self.state()),
             ("POST", "control") => {
                 match serde_json::from_slice(body).map_err(|e| e.to_string()).and_then(|c| self.control(c)) {
@@ -196,9 +215,10 @@ impl Simulator {
                     Err(cause) => Reply::json(400, &json!({"error": cause})),
                 }
             }
-            _ => {
-                Reply::json(404, &json!({"error": "use GET stats, GET requests, GET state or POST control"}))
-            }
+            _ => Reply::json(
+                404,
+                &json!({"error": "use GET stats, GET requests, GET exchanges, GET state or POST control"}),
+            ),
         }
     }
 }

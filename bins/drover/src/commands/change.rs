@@ -5,6 +5,7 @@ use std::{io::Write, process::ExitCode};
 use anyhow::{Context as _, Result, bail};
 use drover_actors::{Plan, Release, RunState};
 use drover_plan::document::read_text;
+use drover_store::Purpose;
 use tokio::time::Instant;
 
 use super::{
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::{
     cli::{ApplyArgs, Consent, DestroyArgs, PlanArgs, ReleaseArgs},
+    config::Config,
     render::{self, note, say},
 };
 
@@ -22,7 +24,7 @@ const CHANGES: u8 = 2;
 const INTERRUPTED: u8 = 130;
 
 fn success(plan: &Plan, detailed: bool) -> ExitCode {
-    if detailed && !plan.changes.is_empty() { CHANGES.into() } else { ExitCode::SUCCESS }
+    if detailed && plan.has_changes() { CHANGES.into() } else { ExitCode::SUCCESS }
 }
 
 impl Context {
@@ -83,8 +85,9 @@ impl Context {
     }
 
     pub(super) async fn cancel(&self, wanted: &str) -> Result<ExitCode> {
-        let Backend::Supervisor(client) = &self.backend else {
-            bail!("no supervisor is running here; an apply that runs alone stops on Ctrl-C or SIGTERM");
+        let client = match &self.backend {
+            Backend::Supervisor(client) => client,
+            Backend::Alone(config) => return cancel_suspended(config, wanted.trim()).await,
         };
         let (mut applies, mut cancelled) = (client.applies().await?, Vec::new());
         applies.retain(|one| {
@@ -140,6 +143,19 @@ impl Context {
     }
 }
 
+/// Keeps a supervisor that is not running from resuming an apply.
+async fn cancel_suspended(config: &Config, wanted: &str) -> Result<ExitCode> {
+    let suspended = config.store.open_read_only()?.ordered(Purpose::Resume).await?;
+    let Some(stack) = suspended.into_iter().find(|stack| stack.as_str() == wanted) else {
+        bail!(
+            "no supervisor is running, and none would resume a stack `{wanted}`; an apply that runs alone stops on Ctrl-C"
+        );
+    };
+    config.store.open()?.commit(vec![drover_store::Write::Order(stack, Purpose::Resume, None)]).await?;
+    note(format_args!("The apply of stack {wanted} will not be resumed."));
+    Ok(ExitCode::SUCCESS)
+}
+
 /// Makes sure that the user wants `plan` carried out.
 fn obtain(consent: Consent, plan: &Plan) -> Result<()> {
     let doomed: Vec<String> = plan.destructive().map(|change| change.address.to_string()).collect();
@@ -152,7 +168,7 @@ fn obtain(consent: Consent, plan: &Plan) -> Result<()> {
             "this would delete {named} and the data there, so nothing was done; add `--allow-destroy` if that is meant"
         );
     }
-    if consent.yes || plan.changes.is_empty() {
+    if consent.yes || !plan.has_changes() {
         return Ok(());
     }
     if !doomed.is_empty() {

@@ -31,7 +31,13 @@ pub(super) struct Context {
 
 impl Context {
     /// Takes the supervisor that `--addr` names, or else the one in the state folder, or else none.
-    pub(super) fn find(global: &Global, variables: &Variables, redactor: &Redactor) -> Result<Self> {
+    /// A command that `changes` resources never rests on a guess at which that is.
+    pub(super) fn find(
+        global: &Global,
+        variables: &Variables,
+        redactor: &Redactor,
+        changes: bool,
+    ) -> Result<Self> {
         let layers = Layers::read(global.config.as_deref(), variables, redactor);
         let given = |name: &str| variables.get(name).filter(|value| !value.trim().is_empty());
         let backend = if let Some(address) = global.addr.as_ref().filter(|address| !address.trim().is_empty())
@@ -47,7 +53,8 @@ impl Context {
                 given("DROVER_STATE_DIR")
                     .map_or_else(|| layers::default_state_dir(global.config.as_deref()), Into::into)
             };
-            let folder = layers.as_ref().map_or_else(|_| Some(guess()), Layers::state_dir);
+            let may_guess = !changes && global.config.as_ref().is_none_or(|file| file.exists());
+            let folder = layers.as_ref().map_or_else(|_| may_guess.then(guess), Layers::state_dir);
             match (folder.map(|folder| Client::local(&folder)).transpose()?.flatten(), layers) {
                 (Some(client), Ok(_)) => Backend::Supervisor(client),
                 (Some(client), Err(_)) => {

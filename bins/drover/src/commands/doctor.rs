@@ -23,7 +23,7 @@ pub(crate) struct Finding {
 }
 
 pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redactor) -> Result<ExitCode> {
-    let context = Context::find(global, variables, redactor)?;
+    let context = Context::find(global, variables, redactor, false)?;
     let (own, providers) = match &context.backend {
         Backend::Alone(config) => {
             config.require_provider()?;
@@ -44,11 +44,19 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
             )
         }
         Backend::Supervisor(client) => {
-            let mut own = vec![supervisor(client.name(), &client.status().await?)];
+            let status = client.status().await?;
+            let refused = status.config_error.iter().map(|cause| {
+                Check::new("config", Verdict::Failed, format!("the latest reload was refused: {cause}"))
+            });
+            let mut own: Vec<Check> =
+                [supervisor(client.name(), &status)].into_iter().chain(refused).collect();
             let config = Layers::read(global.config.as_deref(), variables, redactor)
                 .and_then(|layers| Config::new(layers, None));
             // Only a warning: the supervisor may have variables and files that its caller lacks.
-            let errors = config.and_then(|config| config.api).err().filter(|_| global.addr.is_none());
+            let errors = config
+                .and_then(|config| config.api)
+                .err()
+                .filter(|_| global.addr.is_none() && status.config_error.is_none());
             own.extend(errors.iter().flat_map(|errors| errors.iter()).map(|error| {
                 Check::new(
                     "config",

@@ -37,7 +37,12 @@ impl Context {
         match (self.json, fleet.items.is_empty()) {
             (true, _) => render::json(&fleet.items)?,
             (false, false) => say(tables::fleet(&fleet.items, arguments.drifted)),
-            (false, true) if fleet.errors.is_empty() => note("No resources match."),
+            (false, true) if fleet.errors.is_empty() && (arguments.all || arguments.drifted) => {
+                note("No resources match.")
+            }
+            (false, true) if fleet.errors.is_empty() => {
+                note("No resources match. `--all` adds what discovery filters hide.")
+            }
             (false, true) => {}
         }
         self.check_complete(&fleet).map(|()| ExitCode::SUCCESS)

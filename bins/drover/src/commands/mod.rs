@@ -31,7 +31,8 @@ pub(crate) async fn run(
     variables: &Variables,
     redactor: &Redactor,
 ) -> Result<ExitCode> {
-    let context = || Context::find(&global, variables, redactor);
+    let changes = matches!(command, Command::Apply(_) | Command::Destroy(_) | Command::Release(_));
+    let context = || Context::find(&global, variables, redactor, changes);
     match command {
         Command::Run { drain_timeout } => {
             let supervisor =

@@ -86,7 +86,7 @@ impl<'a> Supervisor<'a> {
                     Err(error) => {
                         let cause = format!("{error:#}").replace("\n  help: ", "; ").replace('\n', ". ");
                         tracing::error!("the config was not reloaded, so the old one stays: {cause}");
-                        self.server.note_failed_reload();
+                        self.engine.note_config_error(&cause);
                     }
                 },
             }
@@ -111,7 +111,7 @@ impl<'a> Supervisor<'a> {
         };
         ensure!(alike, "`[api] listen`, and whether it has TLS, change only with a restart");
         self.engine.reconfigure(config.accounts()).await?;
-        self.server.note_reload(tcp);
+        tcp.into_iter().for_each(|tcp| self.server.renew(tcp));
         self.config = config;
         Ok(())
     }

@@ -54,7 +54,7 @@ impl DiscoverySettings {
         let mut mentions: Vec<(Path, &str)> =
             self.names.keys().map(|kind| (at.join("names").join(kind), kind.as_str())).collect();
         let mut query = |text: &str, at: Path| {
-            let help = "start it with `$`, as in `$.labels.role` or `$.labels['example.com/role']`";
+            let help = "write it like `$.labels.role`, or for a name with other signs `$.labels['my-role']`";
             text.parse::<Query>().map_err(|cause| problems.push(Problem::new(at, cause, help))).ok()
         };
         let names: BTreeMap<&String, Query> = self

@@ -46,6 +46,22 @@ pub(crate) fn value(value: &Value) -> String {
     }
 }
 
+/// For a list of maps, a line for each member that goes or comes.
+fn members(change: &FieldChange) -> Option<String> {
+    let [old, new] = [&change.old, &change.new].map(|list| list.as_array().map_or(&[][..], Vec::as_slice));
+    let lines = |action: Action, one: &[Value], other: &[Value]| -> String {
+        let (sign, colour) = sign(action);
+        one.iter()
+            .filter(|member| !other.contains(member))
+            .map(|member| format!("\n          {} {}", colour.apply_to(sign), value(member)))
+            .collect()
+    };
+    old.iter()
+        .chain(new)
+        .any(Value::is_object)
+        .then(|| lines(Action::Delete, old, new) + &lines(Action::Create, new, old))
+}
+
 fn field(change: &FieldChange, width: usize) -> String {
     let (old, new) = (value(&change.old), value(&change.new));
     let (action, values) = match (&change.old, &change.new) {
@@ -59,8 +75,9 @@ fn field(change: &FieldChange, width: usize) -> String {
     } else {
         String::new()
     };
+    let values = members(change).filter(|lines| !lines.is_empty()).unwrap_or_else(|| format!(" {values}"));
     format!(
-        "      {} {:width$} = {values}{forces}",
+        "      {} {:width$} ={values}{forces}",
         colour.apply_to(sign),
         printable(&change.path.to_string())
     )
@@ -72,6 +89,9 @@ fn change(change: &Change, lines: &mut Vec<String>) {
     if let Some((id, name)) = change.id.as_ref().zip(change.name.as_ref()) {
         about += &format!(", {name}, id {id}");
     }
+    about.extend(
+        change.cost.iter().filter(|cost| cost.monthly != 0.0).map(|cost| format!(", {cost:+} a month")),
+    );
     let reason = change.reason.as_ref().map(|reason| format!(": {}", printable(reason))).unwrap_or_default();
     let address = style(&change.address).bold();
     lines.push(format!(
@@ -115,6 +135,13 @@ pub(crate) fn grouped<'a>(
 pub(crate) fn text(plan: &Plan) -> String {
     let mut lines = Vec::new();
     plan.changes.iter().for_each(|one| change(one, &mut lines));
+    if let Some(reverts) = plan.reverts_drift {
+        let (old, new) = if reverts { ("report", "revert") } else { ("revert", "report") };
+        lines.push(format!(
+            "  {} what a supervisor does about drift: {old} -> {new}",
+            sign(Action::Update).1.apply_to("~")
+        ));
+    }
     let end_paragraph = |lines: &mut Vec<String>| {
         lines.extend(lines.last().is_some_and(|last| !last.is_empty()).then(String::new))
     };
@@ -130,11 +157,16 @@ pub(crate) fn text(plan: &Plan) -> String {
     ));
     end_paragraph(&mut lines);
     lines.push(match plan.held.len() {
-        0 if plan.changes.is_empty() => {
+        0 if !plan.has_changes() => {
             format!("{} Stack {} needs nothing done.", style("No changes.").bold(), plan.stack)
         }
         0 => format!("{} {}.", style("Plan:").bold(), plan.summary),
         held => format!("{} {}, {held} held.", style("Plan:").bold(), plan.summary),
     });
+    let costs: Vec<String> = plan.cost.iter().map(|cost| format!("{cost:+}")).collect();
+    lines.extend(
+        (!costs.is_empty())
+            .then(|| format!("{} {} a month, before tax.", style("Cost:").bold(), costs.join(", "))),
+    );
     lines.join("\n")
 }

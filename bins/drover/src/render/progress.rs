@@ -61,7 +61,12 @@ impl Progress {
         if self.json {
             return say(json_line(event));
         }
-        let Some(address) = &event.address else { return };
+        let Some(address) = &event.address else {
+            if matches!(event.kind, EventKind::Warning { .. }) {
+                self.print(&words(&event.kind));
+            }
+            return;
+        };
         let mut doing = |detail: &str| {
             self.running.entry(address.clone()).or_default().1 =
                 if detail.is_empty() { String::new() } else { format!("({})", printable(detail)) }

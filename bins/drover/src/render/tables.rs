@@ -3,7 +3,7 @@
 use comfy_table::{Table, presets::NOTHING};
 use console::style;
 use drover_actors::Item;
-use drover_core::{Operation, Spec, Verdict, text::printable};
+use drover_core::{Cost, Operation, Spec, Verdict, text::printable};
 
 use super::{age, events::drift, plan::value};
 use crate::commands::doctor::Finding;
@@ -41,7 +41,7 @@ fn owner(item: &Item) -> String {
 /// With `drift`, what differs follows the table.
 pub(crate) fn fleet(items: &[Item], drift: bool) -> String {
     let row = |item: &Item| {
-        let ip = ["ipv4", "ipv6"]
+        let ip = ["ipv4", "ip", "private_ipv4", "ipv6"]
             .iter()
             .find_map(|family| item.outputs.get(*family)?.as_str())
             .unwrap_or_default();
@@ -52,18 +52,33 @@ pub(crate) fn fleet(items: &[Item], drift: bool) -> String {
             &item.name,
             &status(item),
             ip,
+            &cost(item),
             &age(item.observed_at.as_deref()),
             &owner(item),
         ]
         .map(str::to_owned)
     };
-    let mut text =
-        table(["PROVIDER", "KIND", "ID", "NAME", "STATUS", "IP", "AGE", "OWNER"], items.iter().map(row));
+    let mut text = table(
+        ["PROVIDER", "KIND", "ID", "NAME", "STATUS", "IP", "MONTHLY", "AGE", "OWNER"],
+        items.iter().map(row),
+    );
+    let totals: Vec<String> = Cost::totals(items.iter().filter_map(|item| item.cost.as_ref()))
+        .iter()
+        .map(Cost::to_string)
+        .collect();
+    text.extend(
+        (!totals.is_empty() && !drift)
+            .then(|| format!("\n\nTotal: {} a month, before tax.", totals.join(", "))),
+    );
     for item in items.iter().filter(|_| drift) {
         text += &format!("\n\n{}", style(printable(&place(item))).bold());
         text.extend(differences(item).iter().map(|line| format!("\n{line}")));
     }
     text
+}
+
+fn cost(item: &Item) -> String {
+    item.cost.iter().filter(|cost| cost.monthly != 0.0).map(Cost::to_string).collect()
 }
 
 fn differences(item: &Item) -> Vec<String> {
@@ -102,6 +117,7 @@ pub(crate) fn item(item: &Item) -> String {
     ];
     let mut lines = vec![style(printable(&item.name)).bold().to_string()];
     lines.extend(facts.iter().map(|(name, fact)| format!("  {name:8}  {}", printable(fact))));
+    lines.extend(item.cost.iter().map(|cost| format!("  {:8}  {cost} a month, before tax", "cost")));
     section("Spec", &item.spec, &mut lines);
     section("Outputs", &item.outputs, &mut lines);
     lines.extend(item.drifted.then(|| format!("\n{}", style("Drift").bold())));

@@ -69,6 +69,7 @@ impl Watcher {
         let snapshot = services.snapshot().await?;
         let Some(sealed) = services.store.order(stack, Purpose::Revert).await? else { return Ok(()) };
         let mut intent = Intent::new(services.store.unseal(&sealed)?, PlanOptions::default());
+        intent.options.refresh = true;
         let is_proven = |record: &Record| {
             let handles = proven.get(&record.provider).zip(accounts.handles.get(&record.provider));
             handles.is_some_and(|(proven, current)| proven.ptr_eq(&Arc::downgrade(current)))

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use drover_core::{
-    Action, Baseline, Lookup, Mark, Next, ProviderError, Resource, Spec, Update, diff, value::is_known,
+    Action, Baseline, Lookup, Mark, Next, Proposal, ProviderError, Resource, Spec, Update, diff,
+    value::is_known,
 };
 use drover_plan::{ApplyJob, Attributes, Declared, DeleteJob, Job};
 use tokio::time::Instant;
@@ -14,8 +15,8 @@ use super::{
 };
 use crate::EventKind;
 
-/// How long to wait for an output that another resource uses, such as an address from DHCP.
-const OUTPUT_WAIT: Duration = Duration::from_secs(90);
+/// How long to wait for an output that another resource uses, such as the address of a VM that has yet to boot.
+const OUTPUT_WAIT: Duration = Duration::from_secs(300);
 
 /// The outer error ends the operation. The inner one is a provider's, and may pass.
 type Decision = Result<Result<Next, ProviderError>, Stop>;
@@ -249,10 +250,12 @@ impl<'a> Operation<'a> {
                 return Ok(false);
             }
         }
+        let mut proposal = Proposal::new(spec);
+        proposal.replaced = Some(resource.id);
         loop {
             let vetted = provider.query(|| {
-                let (kind, spec, resource) = (kind.clone(), spec.clone(), resource.clone());
-                async move { kind.vet(&spec, &resource).await }
+                let (kind, proposal) = (kind.clone(), proposal.clone());
+                async move { kind.vet(&proposal).await }
             });
             match self.unless_cancelled(vetted).await? {
                 Ok(()) => return Ok(true),

@@ -45,7 +45,7 @@ pub(crate) struct Story {
     /// Known once the run is accepted.
     pub(crate) planned: Option<Summary>,
     operations_ended: usize,
-    /// Why the latest try at resuming it came to nothing.
+    /// Why the latest try at resuming it came to nothing, or why its end could not be stored.
     pub(crate) obstacle: Option<Error>,
     pub(crate) outcome: Option<Result<Report, Error>>,
 }
@@ -145,7 +145,8 @@ impl Run {
             (Some(Ok(report)), _) if report.interrupted > 0 => RunState::Interrupted,
             (Some(_), _) => RunState::Failed,
         };
-        let error = story.outcome.as_ref().map_or(story.obstacle.as_ref(), |outcome| outcome.as_ref().err());
+        let error =
+            story.outcome.as_ref().and_then(|outcome| outcome.as_ref().err()).or(story.obstacle.as_ref());
         RunStatus {
             id: log.id.clone(),
             stack: log.stack.clone(),
@@ -227,7 +228,7 @@ pub struct RunStatus {
     pub operations_ended: usize,
     /// How it went, once it has ended.
     pub report: Option<Report>,
-    /// Why it did nothing, or what it is waiting for.
+    /// Why it did nothing, what it is waiting for, or why its end could not be stored.
     pub error: Option<String>,
 }
 

@@ -6,7 +6,7 @@ use drover_store::{Purpose, StoreError, Write};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Report, run::Progress};
-use crate::Error;
+use crate::{Error, EventKind};
 
 /// An accepted apply. Its JSON form is part of the store's format.
 #[derive(Serialize, Deserialize)]
@@ -48,7 +48,7 @@ impl Progress {
     /// Never ends. Once the run is revoked, it sees to it that not even a crash brings it back.
     pub(super) async fn heed_revocation<T>(&self) -> T {
         self.log.revoked.cancelled().await;
-        self.commit_or_log(vec![self.order(Purpose::Resume, None)]).await;
+        self.commit_or_warn(vec![self.order(Purpose::Resume, None)]).await;
         std::future::pending().await
     }
 
@@ -60,18 +60,28 @@ impl Progress {
             return;
         }
         let mut writes = vec![self.order(Purpose::Resume, None)];
-        if intent.manifest.reverts_drift() && !intent.options.destroy && report.interrupted == 0 {
-            match services.store.seal(&intent.manifest) {
-                Ok(sealed) => writes.push(self.order(Purpose::Revert, Some(sealed))),
-                Err(error) => tracing::error!("drift of stack {} will not be reverted: {error}", self.stack),
+        if intent.manifest.reverts_drift() && !intent.options.destroy && self.log.cause != Cause::Revert {
+            // A revert would otherwise make, unseen, the changes that this run has left.
+            match services.store.seal(&intent.manifest).ok().filter(|_| report.is_success()) {
+                Some(sealed) => writes.push(self.order(Purpose::Revert, Some(sealed))),
+                None => {
+                    self.warn("this stack's drift is not reverted until an apply of it succeeds".to_owned())
+                }
             }
         }
-        self.commit_or_log(writes).await;
+        self.commit_or_warn(writes).await;
     }
 
-    async fn commit_or_log(&self, writes: Vec<Write>) {
-        if let Err(error) = self.services.store.commit(writes).await {
-            tracing::error!("the end of apply {} could not be stored: {error}", self.log.id);
-        }
+    async fn commit_or_warn(&self, writes: Vec<Write>) {
+        let error = self.services.store.commit(writes).await.err();
+        error.iter().for_each(|error| {
+            self.warn(format!("the end of this apply is not stored, so a restart may resume it: {error}"))
+        });
+        self.log.story.send_modify(|story| story.obstacle = error.map(Error::from));
+    }
+
+    fn warn(&self, message: String) {
+        tracing::info!(run = self.log.id, stack = %self.stack, "{message}");
+        self.emit(None, EventKind::Warning { message });
     }
 }

@@ -1,6 +1,6 @@
 //! Checks that a plan still holds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use drover_core::{FieldChange, Lookup, Mark, Probe, Record, Resource, Standing, diff, value::is_known};
 use drover_plan::{ApplyJob, DeleteJob, Job};
@@ -46,11 +46,9 @@ pub(super) const DISOWNED: &str = "its ownership mark has changed since the plan
 /// Why `changes` go beyond what was `approved`, if they do.
 pub(super) fn beyond(changes: &[FieldChange], approved: Option<&[FieldChange]>) -> Option<String> {
     let covers = |planned: &FieldChange, change: &FieldChange| {
+        // What it waits for may itself change the field, as a replaced volume leaves its server.
         let open = !is_known(&planned.new) && change.path.keys().starts_with(planned.path.keys());
-        (open && planned.path != change.path)
-            || (planned.path == change.path
-                && planned.old == change.old
-                && (open || planned.new == change.new))
+        open || (&planned.path, &planned.old, &planned.new) == (&change.path, &change.old, &change.new)
     };
     let unplanned = changes.iter().filter(|change| is_known(&change.new)).find(|change| {
         change.forces_replacement
@@ -90,7 +88,28 @@ impl Progress {
             lookups.extend(lookup.map(|lookup| (index, lookup)));
             broken.extend(setback);
         }
+        broken.extend(self.all_vanished(&lookups));
         if broken.is_empty() { Ok(lookups) } else { Err(Error::Stale(broken)) }
+    }
+
+    /// One that is gone is as good as deleted. But if all are, three or more, the token may have
+    /// become another project's since the plan was made.
+    fn all_vanished(&self, lookups: &HashMap<usize, Lookup>) -> Vec<Setback> {
+        let mut providers: BTreeMap<&str, Vec<(&Record, bool)>> = BTreeMap::new();
+        for (index, job) in self.schedule.jobs.iter().enumerate() {
+            if let (Job::Delete(job), Some(lookup)) = (job, lookups.get(&index)) {
+                let gone = matches!(job.record.standing(lookup), Standing::Gone);
+                providers.entry(&job.record.provider).or_default().push((&job.record, gone));
+            }
+        }
+        let suspect =
+            providers.into_values().filter(|all| all.len() >= 3 && all.iter().all(|(_, gone)| *gone));
+        suspect
+            .map(|all| Setback {
+                address: all[0].0.address.clone(),
+                reason: format!("it is gone, with all {} that were to go at its provider", all.len()),
+            })
+            .collect()
     }
 
     /// A record is dropped only while its resource is still seen to be gone, or someone else's.

@@ -44,7 +44,7 @@ impl Engine {
 
 impl Survey {
     fn export(&self, stack: Stack) -> Export {
-        let (catalog, mut items) = (&self.accounts.catalog, self.fleet().items);
+        let mut items = self.fleet().items;
         // Machines first, so that they get the plain names.
         items.sort_by_key(|item| {
             !self.accounts.discovery(&item.provider, &item.kind).is_some_and(|discovery| discovery.urgent)
@@ -87,13 +87,6 @@ impl Survey {
             manifest += &format!("# Careful: {merge}.\n");
             notices.push(merge);
         }
-        let ambiguous = |adoptee: &Adoptee<'_>| {
-            catalog.providers().filter_map(|name| catalog.kind(name, &adoptee.kind.schema().kind)).count() > 1
-        };
-        let adoptees: Vec<_> = adoptees
-            .into_iter()
-            .map(|one| Adoptee { provider: one.provider.filter(|_| ambiguous(&one)), ..one })
-            .collect();
         manifest += &drover_plan::export(&stack, &adoptees, taken);
         Export { stack, manifest, resources: adoptees.len(), notices }
     }
@@ -103,6 +96,15 @@ impl Survey {
             self.sightings.iter().find(|one| one.place.0 == item.provider && one.place.1 == item.kind)?;
         let Lookup::Present(resource) = sighting.listing.lookup(&item.id) else { return None };
         let kind = &**self.accounts.kind(&item.provider, &item.kind)?.1;
-        Some(Adoptee { provider: Some(&item.provider), kind, name: &item.name, resource, shown: &item.spec })
+        let ambiguous =
+            self.accounts.handles.values().filter(|handle| handle.kind(&item.kind).is_some()).count() > 1;
+        Some(Adoptee {
+            provider: &item.provider,
+            ambiguous,
+            kind,
+            name: item.own_name.as_ref().unwrap_or(&item.name),
+            resource,
+            shown: &item.spec,
+        })
     }
 }

@@ -1,15 +1,20 @@
 //! One resource joined with its record: whose it is, and whether it is as applied.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use drover_core::{
-    Action, Discovery, ErrorClass, FieldChange, Kind, Lookup, ProviderError, Record, Redactor, Resource,
-    Secret, Spec, Stack, Standing, diff,
+    Action, Cost, Discovery, ErrorClass, FieldChange, Kind, Lookup, Prices, ProviderError, Record, Redactor,
+    Resource, Secret, Spec, Stack, Standing, diff,
 };
 use drover_plan::Listing;
 use drover_store::Snapshot;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::accounts::Accounts;
 
 /// One resource, managed or not. It holds no secret that the store knows of.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,6 +48,8 @@ pub struct Item {
     pub spec: Spec,
     /// Its outputs.
     pub outputs: Spec,
+    /// What it costs now, if its provider charges.
+    pub cost: Option<Cost>,
     /// How it differs: `old` is what is there, `new` what was applied.
     pub drift: Vec<FieldChange>,
     /// What its owner should know about it.
@@ -51,6 +58,9 @@ pub struct Item {
     pub observed_at: Option<String>,
     /// Whether its provider cannot be listed now, so that this is only what was last seen.
     pub stale: bool,
+    /// What its provider calls it, where a query has given it another name.
+    #[serde(skip)]
+    pub(super) own_name: Option<String>,
 }
 
 /// How `record`'s resource departs from what was applied: in which fields, or with none, by being
@@ -79,16 +89,24 @@ pub(crate) struct Section<'a> {
     pub(crate) provider: &'a str,
     pub(crate) kind: &'a dyn Kind,
     pub(crate) discovery: &'a Discovery,
+    pub(crate) prices: Option<Arc<Prices>>,
     pub(crate) listing: &'a Listing,
     pub(crate) snapshot: &'a Snapshot,
+    pub(crate) accounts: &'a Accounts,
 }
 
 impl<'a> Section<'a> {
     pub(crate) fn records(&self) -> impl Iterator<Item = &'a Record> {
-        self.snapshot
-            .records
-            .iter()
-            .filter(|record| record.provider == self.provider && record.kind == self.kind.schema().kind)
+        // Its provider has been renamed, and its stack not applied since.
+        let moved_here = |record: &Record| {
+            !self.accounts.handles.contains_key(&record.provider)
+                && record
+                    .id
+                    .as_ref()
+                    .is_some_and(|id| matches!(record.standing(self.listing.lookup(id)), Standing::Ours(_)))
+        };
+        let of_kind = self.snapshot.records.iter().filter(|record| record.kind == self.kind.schema().kind);
+        of_kind.filter(move |record| record.provider == self.provider || moved_here(record))
     }
 
     /// Hands each resource to `each`, with whether a discovery filter hides it.
@@ -110,7 +128,7 @@ impl<'a> Section<'a> {
         }
         for resource in listing.resources().filter(|resource| !shown.contains(resource.id.as_str())) {
             let (name, excluded) = self.discovery.judge(resource);
-            let mut item = Item::of(resource, &name);
+            let mut item = self.item(resource, &name);
             if let Some(mark) = &resource.mark {
                 item.stray = self.snapshot.serials.contains_key(mark.stack().as_str());
                 (item.managed, item.protect, item.stack) =
@@ -126,12 +144,27 @@ impl<'a> Section<'a> {
         }
     }
 
+    fn item(&self, resource: &Resource, name: &str) -> Item {
+        let cost = |prices: &Arc<Prices>| {
+            Some(Cost::new(self.kind.monthly_cost(&resource.spec, prices)?, &prices.currency))
+        };
+        Item {
+            own_name: (name != resource.name).then(|| resource.name.clone()),
+            labels: resource.labels.clone(),
+            spec: resource.spec.clone(),
+            outputs: resource.outputs.clone(),
+            cost: self.prices.as_ref().and_then(cost),
+            warnings: resource.warnings.clone(),
+            ..Item::unseen(&resource.id, name, &resource.status)
+        }
+    }
+
     pub(crate) fn recorded(&self, record: &Record, id: &str) -> Item {
         let lookup = self.listing.lookup(id);
         let (drift, standing) = (drift(self.kind, record, lookup), record.standing(lookup));
         let mut item = match standing {
             Standing::Ours(resource) | Standing::NotOurs(resource) => {
-                Item::of(resource, &self.discovery.judge(resource).0)
+                self.item(resource, &self.discovery.judge(resource).0)
             }
             Standing::Gone => Item::unseen(id, &record.name, "gone"),
             // Its operation has not read it yet.
@@ -159,16 +192,6 @@ impl Item {
     fn unreadable(id: &str, name: &str, error: &ProviderError) -> Self {
         let status = if error.class == ErrorClass::Busy { "busy" } else { "unreachable" };
         Self { warnings: vec![error.message.clone()], ..Self::unseen(id, name, status) }
-    }
-
-    fn of(resource: &Resource, name: &str) -> Self {
-        Self {
-            labels: resource.labels.clone(),
-            spec: resource.spec.clone(),
-            outputs: resource.outputs.clone(),
-            warnings: resource.warnings.clone(),
-            ..Self::unseen(&resource.id, name, &resource.status)
-        }
     }
 
     fn attribute_to(&mut self, record: &Record) {
@@ -208,6 +231,10 @@ impl Item {
         let scrub = |text: &String| redactor.scrub(text).into_owned();
         // A Proxmox tag is a label's name.
         self.labels = self.labels.iter().map(|(key, label)| (scrub(key), scrub(label))).collect();
-        self.warnings.iter_mut().chain([&mut self.name]).for_each(|text| *text = scrub(text));
+        self.warnings
+            .iter_mut()
+            .chain([&mut self.name])
+            .chain(&mut self.own_name)
+            .for_each(|text| *text = scrub(text));
     }
 }

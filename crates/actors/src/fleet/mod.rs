@@ -125,6 +125,12 @@ impl Services {
             }
         };
         let sightings = join_all(places.into_iter().map(sight).collect::<Vec<_>>()).await;
+        let stocked =
+            sightings.iter().filter(|one| !self.watching && one.listing.resources().next().is_some());
+        join_all(
+            stocked.filter_map(|one| Some(accounts.handles.get(&one.place.0)?.prices())).collect::<Vec<_>>(),
+        )
+        .await;
         let redactor = self.bus.redactor.clone();
         Ok(Survey {
             accounts: accounts.clone(),
@@ -183,12 +189,15 @@ impl Accounts {
         listing: &'a Listing,
         snapshot: &'a Snapshot,
     ) -> Option<Section<'a>> {
+        let ((handle, rules), discovery) = (self.kind(provider, kind)?, self.discovery(provider, kind)?);
         Some(Section {
             provider,
-            kind: &**self.kind(provider, kind)?.1,
-            discovery: self.discovery(provider, kind)?,
+            kind: &**rules,
+            discovery,
+            prices: handle.known_prices(),
             listing,
             snapshot,
+            accounts: self,
         })
     }
 }
@@ -207,7 +216,7 @@ impl Item {
     }
 
     fn is_called(&self, wanted: &str) -> bool {
-        wanted == self.id || wanted == self.name
+        wanted == self.id || wanted == self.name || Some(wanted) == self.own_name.as_deref()
     }
 }
 

@@ -138,6 +138,10 @@ async fn list(
     cost: &mut u64,
 ) -> Result<Listing, ProviderError> {
     let mut listing = provider.list(kind, cost).await?;
+    if store.is_some() && listing.resources().next().is_some() {
+        // So that they are at hand for readers, who wait for no provider.
+        drop(provider.prices().await);
+    }
     // A store that fails is reported by whoever reads the records next.
     let Some(Ok(snapshot)) =
         futures_util::future::OptionFuture::from(store.as_ref().map(Store::snapshot)).await

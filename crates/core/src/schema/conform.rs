@@ -45,6 +45,10 @@ impl Shape {
                 map.iter_mut().for_each(|(key, item)| inner.conform(item, &path.join(key), problems));
             }
             (Self::List(inner), Value::Array(items)) => {
+                // As in `["${web[*].id}", "${db.id}"]`.
+                if items.iter().any(Value::is_array) && !matches!(**inner, Self::List(_) | Self::Any) {
+                    *items = crate::value::flatten(std::mem::take(items).into());
+                }
                 for (index, item) in items.iter_mut().enumerate() {
                     inner.conform(item, &path.join(index), problems);
                 }

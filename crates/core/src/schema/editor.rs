@@ -49,7 +49,12 @@ fn object(fields: &[Field]) -> Value {
     for field in fields {
         let mut schema = field.shape.json_schema();
         if field.shorthand {
-            schema = json!({"anyOf": [schema, {"type": "string"}]});
+            let short = if matches!(field.shape, Shape::List(_)) {
+                json!({"type": ["array", "string"]})
+            } else {
+                json!({"type": ["string", "number", "boolean"]})
+            };
+            schema = json!({"anyOf": [schema, short]});
         }
         let effect = match field.on_change {
             OnChange::Replace | OnChange::Birth => " Changing it replaces the resource.",

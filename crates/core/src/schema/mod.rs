@@ -3,6 +3,8 @@
 mod conform;
 mod derive;
 mod editor;
+mod reference;
+mod spelling;
 
 use schemars::JsonSchema;
 use serde_json::Value;
@@ -20,13 +22,16 @@ pub(crate) use conform::conform_fields;
 /// | `"x-change" = "replace"`, `"birth"` or `"nothing"` | See [`OnChange`] |
 /// | `"default" = value` | The provider's default: what an absent field means, and a removed one returns to |
 /// | `"x-assumed" = true` | The default counts as declared, and so is enforced |
-/// | `"x-needed" = true` | Optional for a resource that exists, but needed to create one |
+/// | `"x-needed" = true` | Optional for a resource that exists, but needed to create one. A field's name in place of `true` offers that one instead |
 /// | `"x-kept" = true` | Removing the field from a manifest leaves its value as it is |
 /// | `"x-sensitive" = true` | Never shown, and sealed in the store |
 /// | `"x-unique" = true` | No two resources of the kind share a value |
+/// | `"x-set" = true` | A list whose order and repeats mean nothing, and whose members are compared whole |
+/// | `"x-shared" = true` | Such a list, of which only the members that are or were declared are managed |
+/// | `"x-refers" = kind` | It holds the IDs of resources of that kind, so an export writes references |
 /// | `"x-slots" = n` | Stands for `n` numbered fields: `net` for `net0`, `net1`, ... |
 /// | `"x-shorthand" = true` | May also be written as text, which [`Kind::expand`](crate::Kind::expand) reads |
-/// | `"x-follows" = [fields]` | An output that can change when one of these fields does |
+/// | `"x-follows" = [fields]` | An output that can change when one of these fields does; `*` is any |
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Schema {
@@ -69,35 +74,16 @@ impl Schema {
 
     /// What `spec` lacks for creating a resource, though an adopted one can do without.
     pub fn lacks_for_create(&self, spec: &crate::Spec) -> Vec<Problem> {
-        let lacking = self.fields.iter().filter(|field| field.needed && !spec.contains_key(&field.name));
+        let lacking = self.fields.iter().filter(|field| {
+            !field.needed.is_empty() && !field.needed.iter().any(|name| spec.contains_key(name))
+        });
         lacking.map(|field| conform::missing(field, &crate::Path::default())).collect()
-    }
-
-    /// Takes out of `spec` what need not be said, since it is the default or empty.
-    pub fn prune(&self, spec: &mut crate::Spec) {
-        prune(&self.fields, spec);
     }
 
     /// The output called `name`.
     pub fn output(&self, name: &str) -> Option<&Field> {
         find(&self.outputs, name)
     }
-}
-
-fn prune(fields: &[Field], spec: &mut crate::Spec) {
-    spec.retain(|name, value| {
-        let Some(field) = find(fields, name).filter(|field| !field.sensitive) else { return false };
-        match (&field.shape, &mut *value) {
-            (Shape::Object(inner), Value::Object(map)) => prune(inner, map),
-            (Shape::List(item), Value::Array(items)) if !item.fields().is_empty() => {
-                items.iter_mut().filter_map(Value::as_object_mut).for_each(|map| prune(item.fields(), map));
-            }
-            _ => {}
-        }
-        let empty = value.as_object().is_some_and(crate::Spec::is_empty)
-            || value.as_array().is_some_and(Vec::is_empty);
-        field.required || !(empty || field.default.as_ref() == Some(value))
-    });
 }
 
 /// What a difference in a field leads to.
@@ -135,9 +121,15 @@ pub struct Field {
     pub sensitive: bool,
     /// Whether no two resources share a value.
     pub unique: bool,
+    /// Whether only the members of this list that are or were declared are managed.
+    pub shared: bool,
+    /// The kind whose IDs it holds.
+    pub refers: Option<String>,
     pub(crate) assumed: bool,
     pub(crate) kept: bool,
-    needed: bool,
+    /// The fields of which one is needed for a create, this one among them.
+    needed: Vec<String>,
+    set: bool,
     shorthand: bool,
     slots: Option<u32>,
     follows: Vec<String>,
@@ -147,12 +139,17 @@ impl Field {
     /// Whether this output can change when the spec field `field` does.
     pub fn follows(&self, field: &str) -> bool {
         let stem = field.trim_end_matches(|c: char| c.is_ascii_digit());
-        self.follows.iter().any(|followed| followed == field || followed == stem)
+        self.follows.iter().any(|followed| ["*", field, stem].contains(&followed.as_str()))
     }
 
     /// The name to offer someone who misspelt it.
     pub fn example_name(&self) -> String {
         if self.slots.is_some() { format!("{}0", self.name) } else { self.name.clone() }
+    }
+
+    /// Whether it stands for numbered things, each of which is there or not.
+    pub(crate) fn is_slot(&self) -> bool {
+        self.slots.is_some()
     }
 
     fn answers_to(&self, name: &str) -> bool {
@@ -219,6 +216,11 @@ impl Shape {
             Self::Object(fields) => fields,
             _ => &[],
         }
+    }
+
+    /// The field called `name` of an object.
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        find(self.fields(), name)
     }
 
     /// The shape of what lies under `key`.

@@ -181,8 +181,21 @@ impl Declared {
     /// the manifest then drops still goes back to its default.
     pub fn stamp_intent(&self, kind: &dyn Kind, record: &mut Record, spec: &Spec) {
         for (name, value) in spec {
-            if kind.schema().field(name).is_some_and(|field| field.on_change == OnChange::Update) {
-                widen(record.baseline.spec.entry(name).or_insert(Value::Null), value);
+            let Some(field) = kind.schema().field(name).filter(|field| field.on_change == OnChange::Update)
+            else {
+                continue;
+            };
+            match (record.baseline.spec.entry(name).or_insert(Value::Null), value) {
+                (Value::Array(recorded), Value::Array(declared)) if field.shared => {
+                    recorded.extend(
+                        declared
+                            .iter()
+                            .filter(|member| !recorded.contains(member))
+                            .cloned()
+                            .collect::<Vec<_>>(),
+                    );
+                }
+                (recorded, _) => widen(recorded, value),
             }
         }
         record.secret_fields.extend(self.secret_fields.iter().cloned());

@@ -23,6 +23,14 @@ struct Subject<'a, 'b> {
     located: &'b Located<'a>,
 }
 
+impl Subject<'_, '_> {
+    /// An adopted resource can do without what only a create needs, until it is gone.
+    fn check_creatable(&self) -> Result<(), String> {
+        let lacking = self.kind.schema().lacks_for_create(&self.spec);
+        lacking.first().map_or(Ok(()), |problem| Err(format!("it has to be created, but {problem}")))
+    }
+}
+
 impl<'a> Planner<'a> {
     pub(super) fn converge(&mut self, declared: &'a Declared, located: &Located<'a>) {
         let address = &declared.address;
@@ -46,7 +54,7 @@ impl<'a> Planner<'a> {
                 Found::Nothing(remark) => self.create(subject, remark.clone()),
                 Found::Resource(resource, claim) => self.existing(subject, resource, *claim),
                 Found::Unreachable(reason) => self.unreachable(subject, reason),
-                Found::Held(reason) => Err(reason.clone()),
+                Found::Held(reason) => Err(self.passing(address, reason)),
                 Found::Disowned(Resource { id, .. }) => Err(format!(
                     "{} {id} no longer carries this address's mark; add `adopt: {id}` to take it back, \
                      or remove the declaration to let it go",
@@ -73,22 +81,15 @@ impl<'a> Planner<'a> {
             .map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join(". "))
     }
 
-    fn check_dependencies(&self, declared: &Declared) -> Result<(), String> {
+    /// Whether a change to `declared` can go ahead.
+    fn check_feasible(&self, declared: &Declared) -> Result<(), String> {
+        if let Some(objection) = self.objections.get(&declared.address) {
+            return Err(objection.clone());
+        }
         match declared.depends_on.iter().find(|needed| self.stuck.contains(needed)) {
             Some(needed) => Err(format!("it depends on `{needed}`, which is held")),
             None => Ok(()),
         }
-    }
-
-    fn check_creatable(&mut self, subject: &Subject<'a, '_>) -> Result<(), String> {
-        let address = &subject.declared.address;
-        subject.kind.schema().lacks_for_create(&subject.spec).into_iter().try_for_each(|problem| {
-            self.reject(
-                address,
-                format!("`{address}` has to be created, but {}", problem.message),
-                &problem.help,
-            )
-        })
     }
 
     /// Not being able to check a resource holds nothing up, unless its declaration has changed.
@@ -98,7 +99,7 @@ impl<'a> Planner<'a> {
         declared.stamp(kind, &mut record, spec.clone());
         let (Some(id), true) = (&record.id, located.stored == Some(&record) && record.unfinished.is_none())
         else {
-            return Err(reason.to_owned());
+            return Err(self.passing(&declared.address, reason));
         };
         self.notice(&declared.address, format!("not checked: {reason}"));
         self.publish(&declared.address, true, || Attributes::of(spec, &Resource::new(id, "", "")));
@@ -106,11 +107,14 @@ impl<'a> Planner<'a> {
     }
 
     fn create(&mut self, subject: Subject<'a, '_>, remark: Option<String>) -> Result<(), String> {
-        if self.mandate.is_some_and(|mandate| !mandate.may_create(&subject.declared.address)) {
+        if self
+            .mandate
+            .is_some_and(|mandate| !mandate.may_create(&subject.declared.address, subject.located.stored))
+        {
             return Err("it would have to be created, which nobody has approved; apply to do that".to_owned());
         }
-        self.check_dependencies(subject.declared)?;
-        self.check_creatable(&subject)?;
+        self.check_feasible(subject.declared)?;
+        subject.check_creatable()?;
         self.reserve_unique_values(&subject, None)?;
         let record = subject.located.begin(Action::Create);
         let fields = subject
@@ -137,6 +141,14 @@ impl<'a> Planner<'a> {
         if self.is_out_of_bounds(address) {
             self.publish(address, true, || Attributes::of(subject.spec, resource));
             return Ok(());
+        }
+        if claim != Claim::Recorded
+            && self.mandate.is_some_and(|mandate| !mandate.knows(address, &resource.id))
+        {
+            return Err(format!(
+                "{} {} would be adopted, which nobody has approved; apply to do that",
+                record.kind, resource.id
+            ));
         }
         let place =
             [("provider", &record.provider, &declared.provider), ("kind", &record.kind, &declared.kind)];
@@ -185,7 +197,7 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
 
-        self.check_dependencies(declared)?;
+        self.check_feasible(declared)?;
         self.reserve_unique_values(&subject, Some(resource))?;
         // A replacement would make the other changes moot, but one that is refused never earns it.
         let forcing = changes
@@ -200,7 +212,7 @@ impl<'a> Planner<'a> {
                 self.reject(address, message, &format!("declare what `drover show {}` gives", resource.id))?;
             }
             self.check_deletable(record, resource, &format!("replaced because `{}` changed", forcing.path))?;
-            self.check_creatable(&subject)?;
+            subject.check_creatable()?;
             self.replace(subject, resource, changes);
             return Ok(());
         }
@@ -250,6 +262,10 @@ impl<'a> Planner<'a> {
             }
             attributes
         });
+        // What goes may stand in the way of this change, as a server does of removing its subnet.
+        for own in [address.clone(), address.with_index(None)].into_iter().filter(|_| !changes.is_empty()) {
+            self.order.order(Point::UsersDeleted(own), Point::Applied(address.clone()), Strength::Tidy);
+        }
         // What an interrupted run set going may still be changing the resource.
         let in_motion = record.unfinished.is_some() || resource.busy.is_some() || claim == Claim::Marked;
         let grant = (claim == Claim::Granted).then(|| Grant { mark: resource.mark.clone() });
@@ -342,9 +358,13 @@ impl<'a> Planner<'a> {
         for (field, holder) in taken {
             let key = (provider.as_str(), kind.as_str(), holder.id.as_str());
             let lets_go = |owner: &&Address| {
-                self.declared
-                    .get(owner)
-                    .is_none_or(|d| d.spec.contains_key(&field) && !d.ignore_changes.contains(&field))
+                let had =
+                    world.records.get(owner).is_some_and(|record| record.baseline.spec.contains_key(&field));
+                let goes_back =
+                    had && subject.kind.schema().field(&field).is_some_and(|field| field.default.is_some());
+                self.declared.get(owner).is_none_or(|d| {
+                    (d.spec.contains_key(&field) || goes_back) && !d.ignore_changes.contains(&field)
+                })
             };
             let freed = match (self.doomed_strays.get(&key), self.owner(key).filter(lets_go)) {
                 (Some(position), _) => Point::Stray(*position),

@@ -21,7 +21,7 @@ use crate::{
     schedule::{Builder, Job, Point},
 };
 
-/// What the store holds.
+/// What the store holds, and what an earlier draft of the plan has brought to light.
 pub struct Recorded<'a> {
     /// The records of all stacks.
     pub records: &'a [Record],
@@ -29,6 +29,8 @@ pub struct Recorded<'a> {
     pub serial: u64,
     /// Whether this stack's drift is being reverted.
     pub reverting: bool,
+    /// What the providers have said that they cannot do, and why.
+    pub objections: &'a BTreeMap<Address, String>,
 }
 
 /// Works out what must be done for the stack to be as intended.
@@ -44,16 +46,14 @@ pub fn plan(
 ) -> Result<Plan, Diagnostics> {
     let Intent { manifest, options, .. } = intent;
     let world = World::new(manifest, recorded.records, observed, options);
-    let mut planner = Planner::new(intent, recorded.serial, &world, catalog);
+    let mut planner = Planner::new(intent, recorded, &world, catalog);
     if !intent.release.is_empty() {
         intent.release.iter().for_each(|(provider, kind, id)| planner.release((provider, kind, id)));
         return planner.finish();
     }
-    if manifest.reverts_drift != recorded.reverting && !options.destroy {
-        let from_now = if recorded.reverting { "only reports" } else { "reverts" };
-        let message = format!("once this is applied, a supervisor {from_now} this stack's drift");
-        planner.notices.push(Notice { address: None, message });
-    }
+    let policy_changes =
+        manifest.reverts_drift != recorded.reverting && !options.destroy && intent.mandate.is_none();
+    planner.reverts_drift = policy_changes.then_some(manifest.reverts_drift);
 
     let in_scope = |declared: &&Declared| !(options.destroy && world.records.contains_key(&declared.address));
     let mut located: Vec<(&Declared, Located<'_>)> = manifest
@@ -100,6 +100,7 @@ struct Planner<'a> {
     catalog: &'a Catalog,
     options: &'a PlanOptions,
     mandate: Option<&'a Mandate>,
+    objections: &'a BTreeMap<Address, String>,
     declared: HashMap<&'a Address, &'a Declared>,
     /// For each resource that others refer to, the attributes that they use.
     referenced: HashMap<&'a Address, BTreeSet<&'a str>>,
@@ -117,10 +118,11 @@ struct Planner<'a> {
     held: Vec<Held>,
     notices: Vec<Notice>,
     errors: Vec<Diagnostic>,
+    reverts_drift: Option<bool>,
 }
 
 impl<'a> Planner<'a> {
-    fn new(intent: &'a Intent, serial: u64, world: &'a World<'a>, catalog: &'a Catalog) -> Self {
+    fn new(intent: &'a Intent, recorded: &Recorded<'a>, world: &'a World<'a>, catalog: &'a Catalog) -> Self {
         let Intent { manifest, options, mandate, .. } = intent;
         let mut referenced: HashMap<_, BTreeSet<_>> = HashMap::new();
         for reference in manifest.resources.iter().flat_map(Declared::references) {
@@ -132,6 +134,7 @@ impl<'a> Planner<'a> {
             catalog,
             options,
             mandate: mandate.as_ref(),
+            objections: recorded.objections,
             declared: manifest.resources.iter().map(|declared| (&declared.address, declared)).collect(),
             referenced,
             owners: HashMap::new(),
@@ -140,11 +143,12 @@ impl<'a> Planner<'a> {
             attributes: BTreeMap::new(),
             stuck: HashSet::new(),
             order: Builder::default(),
-            schedule: Schedule::new(intent.clone(), serial),
+            schedule: Schedule::new(intent.clone(), recorded.serial),
             changes: Vec::new(),
             held: Vec::new(),
             notices: Vec::new(),
             errors: Vec::new(),
+            reverts_drift: None,
         }
     }
 
@@ -227,6 +231,14 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
+    /// Notes that `address` is held for a `reason` that may pass, and returns that.
+    fn passing(&mut self, address: &Address, reason: &str) -> String {
+        if !self.is_out_of_bounds(address) {
+            self.schedule.passing = Some(format!("`{address}`: {reason}"));
+        }
+        reason.to_owned()
+    }
+
     fn is_out_of_bounds(&self, address: &Address) -> bool {
         self.mandate.is_some_and(|mandate| !mandate.covers(address))
     }
@@ -244,6 +256,7 @@ impl<'a> Planner<'a> {
             fields: Vec::new(),
             reason: None,
             destroys_data: holds_data && matches!(action, Action::Delete | Action::Replace),
+            cost: None,
         })
     }
 
@@ -252,6 +265,12 @@ impl<'a> Planner<'a> {
         self.changes.sort_by(|a, b| a.address.cmp(&b.address));
         self.held.sort_by(|a, b| a.address.cmp(&b.address));
         self.notices.sort_by(|a, b| a.address.cmp(&b.address));
+        for change in &self.changes {
+            self.schedule.approved.approve(
+                change,
+                self.world.records.get(&change.address).and_then(|record| record.id.as_ref()),
+            );
+        }
         let (jobs, after) = self.order.finish();
         Ok(Plan {
             stack: self.manifest.stack.clone(),
@@ -259,6 +278,8 @@ impl<'a> Planner<'a> {
             changes: self.changes,
             held: self.held,
             notices: self.notices,
+            reverts_drift: self.reverts_drift,
+            cost: Vec::new(),
             inventory_age: 0.0,
             schedule: Some(Arc::new(Schedule { jobs, after, ..self.schedule })),
         })

@@ -11,8 +11,11 @@ impl Planner<'_> {
         if let Some(stored) = world.record_of(key) {
             let located = world.recorded(stored);
             match located.found {
-                Found::Resource(resource, _) => self.unmark(located.begin(Action::Release), resource, None),
-                // There is nothing to delete, so this only drops or holds the record.
+                Found::Resource(resource, _) | Found::Disowned(resource) => {
+                    self.unmark(located.begin(Action::Release), Some(resource), None)
+                }
+                Found::Nothing(_) => self.unmark(located.begin(Action::Release), None, None),
+                // This only holds or refuses it.
                 _ => self.remove(&located),
             }
         } else if let Some(Lookup::Present(resource)) =
@@ -23,14 +26,20 @@ impl Planner<'_> {
             // A create that was cut off left a record with no ID, which would otherwise make it again.
             let awaited = world.records.get(&record.address).filter(|stored| stored.id.is_none());
             self.schedule.forget.extend(awaited.map(|stored| (*stored).clone()));
-            self.unmark(record, resource, Some(mark));
+            self.unmark(record, Some(resource), Some(mark));
         }
     }
 
-    pub(super) fn unmark(&mut self, record: Record, resource: &Resource, stray: Option<Mark>) {
-        let protected = resource.mark.as_ref().is_some_and(Mark::protect);
-        self.announce(&record, Action::Release, Some(resource)).reason =
-            protected.then(|| "its protection ends too".to_owned());
+    pub(super) fn unmark(&mut self, record: Record, resource: Option<&Resource>, stray: Option<Mark>) {
+        let reason = match resource {
+            None => Some("it is gone, so only its record is dropped"),
+            Some(resource) => {
+                resource.mark.as_ref().is_some_and(Mark::protect).then_some("its protection ends too")
+            }
+        };
+        self.announce(&record, Action::Release, resource).reason = reason.map(str::to_owned);
+        // Noted before any is begun, so that one which is never reached is not taken for a delete.
+        self.schedule.remember.extend((stray.is_none() && resource.is_some()).then(|| record.clone()));
         let point = if stray.is_some() {
             Point::Unrecorded(self.changes.len())
         } else {

@@ -18,7 +18,7 @@ impl Planner<'_> {
         let outcome = match &located.found {
             _ if self.is_out_of_bounds(address) && matches!(located.found, Found::Resource(..)) => Ok(()),
             Found::Resource(resource, _) if record.is_amid(Action::Release) => {
-                self.unmark(located.begin(Action::Release), resource, None);
+                self.unmark(located.begin(Action::Release), Some(resource), None);
                 Ok(())
             }
             Found::Resource(resource, _) => self.check_deletable(record, resource, "deleted").map(|()| {
@@ -32,6 +32,12 @@ impl Planner<'_> {
                 }
                 self.announce(record, Action::Delete, Some(resource));
             }),
+            Found::Nothing(Some(remark))
+                if self.mandate.is_some()
+                    && located.stored.is_some_and(|stored| stored.unfinished.is_none()) =>
+            {
+                Err(format!("{remark}, and not by this apply; apply again to drop its record"))
+            }
             Found::Nothing(remark) => {
                 self.schedule.forget.extend(located.stored.cloned());
                 if let Some(remark) = remark {
@@ -50,7 +56,7 @@ impl Planner<'_> {
                 );
                 Ok(())
             }
-            Found::Unreachable(reason) | Found::Held(reason) => Err(reason.clone()),
+            Found::Unreachable(reason) | Found::Held(reason) => Err(self.passing(address, reason)),
             Found::Invalid(message, help) => self.reject(address, message.clone(), help),
         };
         if let Err(reason) = outcome {

@@ -1,84 +1,116 @@
-//! Actions, and what their ends do to servers.
+//! Actions: what they lock, and what their ends do.
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Outcome, Project, not_found, query, refuse};
-use crate::{control::Faults, wire::Call};
+use super::{Outcome, Project, Refusal, each, id_of, not_found, query, refuse};
+use crate::wire::Call;
 
 /// The IDs past this many in one request are dropped without a word.
 const BATCH: usize = 25;
 
+/// What an action's end does. It is told whether the action succeeded.
+type Effect = Box<dyn FnOnce(&mut Project, bool) + Send>;
+
 pub(super) struct Action {
     view: Value,
-    server: i64,
-    then: Then,
-    failure: Option<String>,
-}
-
-/// What an action's success does.
-pub(super) enum Then {
-    Status(&'static str),
-    Shutdown,
-    Retype(&'static Value, bool),
-    Protect(bool),
-    Remove,
+    effect: Option<Effect>,
+    /// The code and the message with which it will fail.
+    failure: Option<(&'static str, String)>,
 }
 
 impl Project {
-    /// Starts an action that ends after `share` of the task time.
+    pub(super) fn is_busy(&self, id: i64) -> bool {
+        self.busy.contains_key(&id) || self.servers.get(&id).is_some_and(|server| server.held)
+    }
+
+    /// Starts an action on `subjects` that ends after `share` of the task time, whatever else runs.
     pub(super) fn start(
         &mut self,
         command: &str,
-        server: i64,
+        subjects: &[(&str, i64)],
         share: f64,
-        then: Then,
-        faults: &mut Faults,
+        effect: impl FnOnce(&mut Self, bool) + Send + 'static,
     ) -> Value {
         let (id, now) = (self.next_id(), Instant::now());
+        let resources: Value = subjects.iter().map(|(kind, id)| json!({"id": id, "type": kind})).collect();
         let view = json!({
             "id": id, "command": command, "status": "running", "progress": 0, "started": self.clock.rfc3339(now),
-            "finished": null, "resources": [{"id": server, "type": "server"}], "error": null,
+            "finished": null, "resources": resources, "error": null,
         });
-        self.servers.entry(server).and_modify(|server| server.actions += 1);
+        subjects.iter().for_each(|(_, id)| *self.busy.entry(*id).or_default() += 1);
         self.running.insert((now + self.task_time.mul_f64(share), id));
-        self.actions
-            .insert(id, Action { view: view.clone(), server, then, failure: faults.for_task(command) });
+        let failure = self.faults.for_task(command).map(|message| ("action_failed", message));
+        self.actions.insert(id, Action { view: view.clone(), effect: Some(Box::new(effect)), failure });
         view
+    }
+
+    pub(super) fn will_fail(&self, action: &Value) -> bool {
+        self.actions.get(&id_of(&action["id"])).is_some_and(|action| action.failure.is_some())
+    }
+
+    pub(super) fn doom(&mut self, action: &Value, code: &'static str, message: &str) {
+        self.actions
+            .entry(id_of(&action["id"]))
+            .and_modify(|action| action.failure = Some((code, message.to_owned())));
+    }
+
+    /// Starts an action, unless another is running on one of `subjects`.
+    pub(super) fn act(
+        &mut self,
+        command: &str,
+        subjects: &[(&str, i64)],
+        success: impl FnOnce(&mut Self) + Send + 'static,
+    ) -> Result<Value, Refusal> {
+        let clash = subjects.iter().find(|(_, id)| self.is_busy(*id)).map(|(kind, _)| *kind);
+        match clash {
+            Some("network" | "firewall" | "placement_group") => {
+                return Err(refuse(409, "conflict", "the resource changed during the request"));
+            }
+            Some(kind) if !(kind == "server" && self.settings.late_locks) => {
+                return Err(refuse(423, "locked", format!("{kind} is locked")));
+            }
+            _ => {}
+        }
+        let action = self.start(command, subjects, 1.0, |project, succeeded| {
+            if succeeded {
+                success(project);
+            }
+        });
+        if clash.is_some() {
+            self.doom(&action, "unknown_error", "cannot perform operation because server is locked");
+        }
+        Ok(action)
+    }
+
+    /// As [`Project::act`], for an action that changes its first subject, and as a whole reply.
+    pub(super) fn change(
+        &mut self,
+        command: &str,
+        subjects: &[(&str, i64)],
+        edit: impl FnOnce(&mut Value) + Send + 'static,
+    ) -> Outcome {
+        let id = subjects[0].1;
+        let action = self.act(command, subjects, move |project| project.stored(id).map_or((), edit))?;
+        Ok((201, json!({"action": action})))
     }
 
     pub(super) fn end_actions(&mut self, now: Instant) {
         while let Some((ended, id)) = self.running.first().copied().filter(|(ends, _)| *ends <= now) {
             self.running.pop_first();
             let Some(action) = self.actions.get_mut(&id) else { continue };
-            let mut server = self.servers.get_mut(&action.server);
-            let stillborn = server.as_ref().is_some_and(|server| server.stillborn && server.actions == 1);
-            let failure =
-                action.failure.take().or(stillborn.then(|| "the server was not created".to_owned()));
+            let failure = action.failure.take();
             action.view["status"] = if failure.is_some() { "error" } else { "success" }.into();
             action.view["progress"] = 100.into();
             action.view["finished"] = self.clock.rfc3339(ended).into();
             action.view["error"] =
-                failure.as_ref().map(|message| json!({"code": "action_failed", "message": message})).into();
-            let Some(server) = server.take() else { continue };
-            server.actions -= 1;
-            server.stillborn =
-                failure.is_some() && action.view["command"] == "create_server" && server.actions > 0;
-            match (&action.then, failure) {
-                (Then::Status(_) | Then::Remove, Some(_)) => server.summary["status"] = "off".into(),
-                (_, Some(_)) => {}
-                (Then::Status(status), _) => server.summary["status"] = (*status).into(),
-                (Then::Shutdown, _) if self.settings.ignore_shutdown => {}
-                (Then::Shutdown, _) => server.summary["status"] = "off".into(),
-                (Then::Retype(server_type, upgrade_disk), _) => {
-                    server.server_type = server_type;
-                    server.summary["status"] = "running".into();
-                    if *upgrade_disk {
-                        server.summary["primary_disk_size"] = server_type["disk"].clone();
-                    }
-                }
-                (Then::Protect(on), _) => server.summary["protection"] = json!({"delete": on, "rebuild": on}),
-                (Then::Remove, _) => drop(self.servers.remove(&action.server)),
+                failure.as_ref().map(|(code, message)| json!({"code": code, "message": message})).into();
+            for subject in each(&action.view["resources"]).map(|resource| id_of(&resource["id"])) {
+                let left = self.busy.remove(&subject).unwrap_or(1) - 1;
+                self.busy.extend((left > 0).then_some((subject, left)));
+            }
+            if let Some(effect) = action.effect.take() {
+                effect(self, failure.is_none());
             }
         }
     }
@@ -96,13 +128,16 @@ impl Project {
         Ok((200, json!({"actions": found.collect::<Vec<_>>()})))
     }
 
-    pub(super) fn server_actions(&self, call: &Call, server: Option<i64>) -> Outcome {
+    pub(super) fn actions_on(&self, call: &Call, plural: &str, subject: Option<i64>) -> Outcome {
+        let meant = |resource: &Value| {
+            resource["type"] == plural.trim_end_matches('s') && subject.is_none_or(|id| resource["id"] == id)
+        };
         let asked =
             |id: &i64| call.first("id").is_none() || call.all("id").any(|asked| asked == id.to_string());
         let actions = self
             .actions
             .iter()
-            .filter(|(id, action)| asked(id) && server.is_none_or(|server| action.server == server));
+            .filter(|(id, action)| asked(id) && each(&action.view["resources"]).any(meant));
         query::list(call, "actions", actions.map(|(_, action)| &action.view))
     }
 }

@@ -1,4 +1,4 @@
-//! Locations, server types and images. The prices are made up.
+//! Locations, types and images. The prices are made up.
 
 use std::sync::LazyLock;
 
@@ -22,6 +22,49 @@ static LOCATIONS: LazyLock<Vec<Value>> = LazyLock::new(|| {
     (1..).zip(places).map(entry).collect()
 });
 
+fn money(net: f64) -> Value {
+    json!({"net": format!("{net:.4}"), "gross": format!("{:.4}", net * 1.19)})
+}
+
+/// The price in each location. Singapore costs half as much again.
+fn prices(monthly: f64) -> Value {
+    let price = |at: &Value| {
+        let monthly = if at["name"] == "sin" { monthly * 1.5 } else { monthly };
+        json!({
+            "location": at["name"], "price_hourly": money(monthly / 624.0), "price_monthly": money(monthly),
+            "included_traffic": 20_u64 << 40, "price_per_tb_traffic": money(1.0),
+        })
+    };
+    LOCATIONS.iter().map(price).collect()
+}
+
+static BALANCER_TYPES: LazyLock<Vec<Value>> = LazyLock::new(|| {
+    let entry = |(id, (name, services, targets, monthly)): (i32, (&str, i32, i32, f64))| {
+        json!({
+            "id": id, "name": name, "description": name.to_uppercase(), "max_services": services, "max_targets": targets,
+            "max_connections": 2000 * services, "max_assigned_certificates": 2 * services, "deprecation": null,
+            "prices": prices(monthly),
+        })
+    };
+    (301..).zip([("lb11", 5, 25, 6.0), ("lb21", 15, 75, 17.0), ("lb31", 30, 150, 33.0)]).map(entry).collect()
+});
+
+pub(super) fn pricing() -> Value {
+    let listed = |types: &[Value]| -> Value {
+        types
+            .iter()
+            .map(|one| json!({"id": one["id"], "name": one["name"], "prices": one["prices"]}))
+            .collect()
+    };
+    json!({
+        "currency": "EUR", "vat_rate": "19.00", "server_types": listed(&SERVER_TYPES), "load_balancer_types": listed(&BALANCER_TYPES),
+        "primary_ips": [{"type": "ipv4", "prices": prices(0.5)}], "floating_ip": {"price_monthly": money(3.0)},
+        "floating_ips": [{"type": "ipv4", "prices": prices(3.0)}, {"type": "ipv6", "prices": prices(1.0)}],
+        "volume": {"price_per_gb_month": money(0.05)}, "image": {"price_per_gb_month": money(0.01)},
+        "server_backup": {"percentage": "20.00"},
+    })
+}
+
 static SERVER_TYPES: LazyLock<Vec<Value>> = LazyLock::new(|| {
     let types = [
         ("cx23", 2, 4, 40, "x86", 4.0),
@@ -33,22 +76,15 @@ static SERVER_TYPES: LazyLock<Vec<Value>> = LazyLock::new(|| {
         ("cax11", 2, 4, 40, "arm", 4.5),
         ("cax21", 4, 8, 80, "arm", 8.0),
     ];
-    let money = |net: f64| json!({"net": format!("{net:.4}"), "gross": format!("{:.4}", net * 1.19)});
     let entry = |(id, (name, cores, memory, disk, architecture, monthly)): (
         i32,
         (&str, i32, i32, i32, &str, f64),
     )| {
-        let price = |at: &Value| {
-            json!({
-                "location": at["name"], "price_hourly": money(monthly / 624.0), "price_monthly": money(monthly),
-                "included_traffic": 20_u64 << 40, "price_per_tb_traffic": money(1.0),
-            })
-        };
         let offer = |at: &Value| json!({"id": at["id"], "name": at["name"], "available": true, "recommended": false, "deprecation": null});
         json!({
             "id": id, "name": name, "description": name.to_uppercase(), "cores": cores, "memory": memory, "disk": disk,
             "architecture": architecture, "cpu_type": "shared", "storage_type": "local", "category": "regular_purpose",
-            "deprecation": null, "prices": LOCATIONS.iter().map(price).collect::<Vec<_>>(),
+            "deprecation": null, "prices": prices(monthly),
             "locations": LOCATIONS.iter().map(offer).collect::<Vec<_>>(),
         })
     };
@@ -74,6 +110,7 @@ pub(super) fn entries(catalogue: &str) -> &'static [Value] {
     match catalogue {
         "locations" => &LOCATIONS,
         "images" => &IMAGES,
+        "load_balancer_types" => &BALANCER_TYPES,
         _ => &SERVER_TYPES,
     }
 }

@@ -1,10 +1,17 @@
 //! A Hetzner Cloud project: authentication, the rate limit and the routes.
 
 mod actions;
+mod balancers;
 mod catalogue;
+mod firewalls;
+mod floating_ips;
+mod items;
 mod keys;
+mod networks;
 mod query;
+mod server_actions;
 mod servers;
+mod volumes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,7 +22,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use self::{actions::Action, servers::Server};
+use self::{actions::Action, items::KINDS, servers::Server};
 use crate::{
     Api, Options,
     control::{self, Faults},
@@ -59,7 +66,12 @@ pub(crate) struct Project {
     refilled: Instant,
     last_id: i64,
     servers: BTreeMap<i64, Server>,
-    keys: BTreeMap<i64, Value>,
+    /// All other resources, each under its collection's name.
+    items: BTreeMap<i64, (&'static str, Value)>,
+    /// How many actions are running on each resource.
+    busy: BTreeMap<i64, u32>,
+    /// The faults of the request that is being served.
+    faults: Faults,
     actions: BTreeMap<i64, Action>,
     running: BTreeSet<(Instant, i64)>,
     settings: Settings,
@@ -75,28 +87,61 @@ struct Settings {
     slow_delete: bool,
     server_limit: Option<usize>,
     sold_out: BTreeSet<String>,
+    /// Whether the catalogue admits that those are sold out.
+    announced: bool,
+    /// Whether an action on a locked server is accepted and then fails, or is refused.
+    late_locks: bool,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "do", rename_all = "snake_case", deny_unknown_fields)]
 enum Command {
-    TaskTime { seconds: f64 },
-    Quota { remaining: u32 },
-    SoldOut { server_types: BTreeSet<String> },
-    Lock { id: i64, locked: bool },
-    Edit { id: i64, fields: serde_json::Map<String, Value> },
-    Remove { id: i64 },
-    Token { token: String },
-    ReadOnly { on: bool },
-    IgnoreShutdown { on: bool },
-    SlowDelete { on: bool },
-    ServerLimit { limit: Option<usize> },
+    TaskTime {
+        seconds: f64,
+    },
+    Quota {
+        remaining: u32,
+    },
+    SoldOut {
+        server_types: BTreeSet<String>,
+        #[serde(default)]
+        announced: bool,
+    },
+    LateLocks {
+        on: bool,
+    },
+    Lock {
+        id: i64,
+        locked: bool,
+    },
+    Edit {
+        id: i64,
+        fields: serde_json::Map<String, Value>,
+    },
+    Remove {
+        id: i64,
+    },
+    Token {
+        token: String,
+    },
+    ReadOnly {
+        on: bool,
+    },
+    IgnoreShutdown {
+        on: bool,
+    },
+    SlowDelete {
+        on: bool,
+    },
+    ServerLimit {
+        limit: Option<usize>,
+    },
 }
 
 impl Project {
     pub(crate) fn new(options: &Options) -> Self {
         let limit = f64::from(options.rate_limit.max(1));
-        let (servers, keys, actions, running, settings) = Default::default();
+        let (servers, items, busy, faults, actions, running, settings) = Default::default();
         let mut project = Self {
             token: options.token.clone(),
             clock: Clock::start(),
@@ -106,7 +151,9 @@ impl Project {
             refilled: Instant::now(),
             last_id: 1000,
             servers,
-            keys,
+            items,
+            busy,
+            faults,
             actions,
             running,
             settings,
@@ -121,41 +168,48 @@ impl Project {
         self.last_id
     }
 
-    fn route(&mut self, call: &Call, faults: &mut Faults) -> Outcome {
+    fn route(&mut self, call: &Call) -> Outcome {
         let body =
             if call.body.is_empty() { Ok(json!({})) } else { serde_json::from_slice::<Value>(&call.body) };
-        let body = body.map_err(|_| refuse(400, "json_error", "invalid JSON"))?;
+        let body =
+            body.ok().filter(Value::is_object).ok_or_else(|| refuse(400, "json_error", "invalid JSON"))?;
         let segments = call.segments();
         let id = segments.get(1).and_then(|id| id.parse().ok()).unwrap_or(0);
+        let kind = KINDS.into_iter().find(|kind| segments.first() == Some(kind));
         match (call.method.as_str(), segments.as_slice()) {
             ("GET", ["actions"]) => self.actions_by_id(call),
             ("GET", ["actions", _]) => self.action(id),
-            ("GET", ["servers", "actions"]) => self.server_actions(call, None),
-            ("GET", ["servers", _, "actions"]) => self.server_actions(call, Some(id)),
+            ("GET", [plural, "actions"]) => self.actions_on(call, plural, None),
+            ("GET", [plural, _, "actions"]) => self.actions_on(call, plural, Some(id)),
+            ("GET", [_, "actions", action]) => self.action(action.parse().unwrap_or(0)),
             ("GET", ["servers"]) => self.list_servers(call),
-            ("POST", ["servers"]) => self.create_server(&body, faults),
-            ("GET", ["servers", _]) => Ok((200, json!({"server": self.server(id)?.view()}))),
+            ("POST", ["servers"]) => self.create_server(&body),
+            ("GET", ["servers", _]) => Ok((200, json!({"server": self.show_server(self.server(id)?)}))),
             ("PUT", ["servers", _]) => self.update_server(id, &body),
-            ("DELETE", ["servers", _]) => self.delete_server(id, faults),
-            ("POST", ["servers", _, "actions", name]) => self.act_on_server(id, name, &body, faults),
-            ("GET", ["ssh_keys"]) => query::list(call, "ssh_keys", self.keys.values()),
-            ("POST", ["ssh_keys"]) => self.create_key(&body),
-            ("GET", ["ssh_keys", _]) => {
-                Ok((200, json!({"ssh_key": self.keys.get(&id).ok_or_else(|| not_found("ssh_key"))?})))
-            }
-            ("PUT", ["ssh_keys", _]) => self.update_key(id, &body),
-            ("DELETE", ["ssh_keys", _]) => {
-                self.keys.remove(&id).map(|_| (204, Value::Null)).ok_or_else(|| not_found("ssh_key"))
-            }
-            ("GET", [name @ ("server_types" | "images" | "locations")]) => {
-                query::list(call, name, catalogue::entries(name).iter())
-            }
-            ("GET", [name @ ("server_types" | "images" | "locations"), _]) => {
-                let singular = name.trim_end_matches('s');
-                Ok((
-                    200,
-                    json!({singular: catalogue::find(name, &id.into(), None).ok_or_else(|| not_found(singular))?}),
-                ))
+            ("DELETE", ["servers", _]) => self.delete_server(id),
+            ("POST", ["servers", _, "actions", name]) => self.act_on_server(id, name, &body),
+            (method, [_, rest @ ..]) if let Some(kind) = kind => match (method, rest) {
+                ("GET", []) => self.list(call, kind),
+                ("POST", []) => self.create(kind, &body),
+                ("GET", [_]) => self.get(kind, id),
+                ("PUT", [_]) => self.update(kind, id, &body),
+                ("DELETE", [_]) => self.delete(kind, id),
+                ("POST", [_, "actions", name]) => self.act_on(kind, id, name, &body),
+                _ => Err(not_found("route")),
+            },
+            ("GET", ["pricing"]) => Ok((200, json!({"pricing": catalogue::pricing()}))),
+            (
+                "GET",
+                [name @ ("server_types" | "load_balancer_types" | "images" | "locations"), rest @ ..],
+            ) => {
+                let entries: Vec<Value> =
+                    catalogue::entries(name).iter().map(|entry| self.on_offer(entry)).collect();
+                let (singular, found) =
+                    (name.trim_end_matches('s'), entries.iter().find(|entry| entry["id"] == id));
+                match rest {
+                    [] => query::list(call, name, entries.iter()),
+                    _ => Ok((200, json!({singular: found.ok_or_else(|| not_found(singular))?}))),
+                }
             }
             (_, ["datacenters", ..]) => {
                 Err(refuse(410, "deprecated_api_endpoint", "this endpoint was removed"))
@@ -189,7 +243,10 @@ impl Api for Project {
             if self.settings.read_only && call.method != "GET" {
                 Err(refuse(403, "forbidden", "the token is read-only"))
             } else {
-                self.route(call, faults)
+                std::mem::swap(&mut self.faults, faults);
+                let outcome = self.route(call);
+                std::mem::swap(&mut self.faults, faults);
+                outcome
             }
         };
         let mut reply = match outcome {
@@ -220,13 +277,19 @@ impl Api for Project {
         match control::parse(command)? {
             Command::TaskTime { seconds } => self.task_time = control::seconds(seconds)?,
             Command::Quota { remaining } => self.bucket = self.limit.min(remaining.into()),
-            Command::SoldOut { server_types } => self.settings.sold_out = server_types,
+            Command::SoldOut { server_types, announced } => {
+                (self.settings.sold_out, self.settings.announced) = (server_types, announced)
+            }
+            Command::LateLocks { on } => self.settings.late_locks = on,
             Command::Lock { id, locked } => self.servers.get_mut(&id).ok_or("no such server")?.held = locked,
             Command::Edit { id, fields } => {
-                let server = self.servers.get_mut(&id).ok_or("no such server")?;
-                fields.into_iter().for_each(|(key, value)| server.summary[key] = value);
+                let item = self.stored(id).ok_or("no such resource")?;
+                fields.into_iter().for_each(|(key, value)| item[key] = value);
             }
-            Command::Remove { id } => drop(self.servers.remove(&id).ok_or("no such server")?),
+            Command::Remove { id } => {
+                self.stored(id).ok_or("no such resource")?;
+                self.remove(id);
+            }
             Command::Token { token } => self.token = token,
             Command::ReadOnly { on } => self.settings.read_only = on,
             Command::IgnoreShutdown { on } => self.settings.ignore_shutdown = on,
@@ -238,6 +301,26 @@ impl Api for Project {
 
     fn state(&self) -> Value {
         let servers: Vec<Value> = self.servers.values().map(Server::with_hidden_fields).collect();
-        json!({"servers": servers, "ssh_keys": self.keys.values().collect::<Vec<_>>(), "throttled": self.throttled})
+        let mut state = json!({"servers": servers, "throttled": self.throttled});
+        for kind in KINDS {
+            state[kind] = self.all(kind).map(|item| self.show(kind, item)).collect();
+        }
+        state
     }
+}
+
+fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn push(list: &mut Value, member: Value) {
+    list.as_array_mut().into_iter().for_each(|list| list.push(member.clone()));
+}
+
+fn drop_where(list: &mut Value, gone: impl Fn(&Value) -> bool) {
+    list.as_array_mut().into_iter().for_each(|list| list.retain(|member| !gone(member)));
+}
+
+fn id_of(value: &Value) -> i64 {
+    value.as_i64().unwrap_or(0)
 }

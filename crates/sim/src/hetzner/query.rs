@@ -43,6 +43,10 @@ pub(super) fn list_as<'a, T: Copy>(
     Ok((200, json!({key: shown, "meta": {"pagination": pagination}})))
 }
 
+pub(super) fn selects(selector: &str, labels: &Value) -> bool {
+    terms(selector).iter().all(|term| holds(term, labels))
+}
+
 fn terms(selector: &str) -> Vec<&str> {
     let mut depth = 0;
     let split = selector.split(|c| {

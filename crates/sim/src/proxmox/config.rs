@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use super::{Params, Refusal, bad};
 
-const UNDEFINED: &str =
+pub(super) const UNDEFINED: &str =
     "property is not defined in schema and the schema does not allow additional properties";
-const BOOLEANS: [&str; 5] = ["onboot", "protection", "unprivileged", "console", "template"];
+const BOOLEANS: [&str; 6] = ["ciupgrade", "onboot", "protection", "unprivileged", "console", "template"];
 /// Each with its least value.
-const INTEGERS: [(&str, u64); 5] = [("cores", 1), ("memory", 16), ("swap", 0), ("cpuunits", 0), ("tty", 0)];
+const INTEGERS: [(&str, u64); 7] =
+    [("sockets", 1), ("balloon", 0), ("cores", 1), ("memory", 16), ("swap", 0), ("cpuunits", 0), ("tty", 0)];
 const TEXTS: [&str; 6] = ["nameserver", "searchdomain", "timezone", "ostype", "arch", "cmode"];
 const VOLUME_KEYS: &str = "volume size acl mountoptions quota replicate ro shared";
 
@@ -17,7 +18,8 @@ pub(super) fn is_slot(key: &str, stem: &str, slots: u32) -> bool {
 }
 
 pub(super) fn is_volume(key: &str) -> bool {
-    key == "rootfs" || is_slot(key, "mp", 256)
+    let slots = [("mp", 256), ("scsi", 31), ("virtio", 16), ("sata", 6), ("ide", 4)];
+    key == "rootfs" || slots.iter().any(|(stem, slots)| is_slot(key, stem, *slots))
 }
 
 pub(super) fn is_number(key: &str) -> bool {
@@ -57,7 +59,7 @@ pub(super) fn size(bytes: u64) -> String {
     format!("{amount}{}", &units[..1])
 }
 
-fn check_properties(
+pub(super) fn check_properties(
     key: &str,
     text: &str,
     bare: &str,
@@ -129,7 +131,7 @@ pub(super) fn check(key: &str, value: &str) -> Result<String, Refusal> {
         "features" => check_properties(key, value, "", "nesting keyctl fuse mknod force_rw_sys mount", &[])?,
         "startup" => check_properties(key, value, "order", "order up down", &[])?,
         "rootfs" => check_properties(key, value, "volume", VOLUME_KEYS, &["volume"])?,
-        _ if is_volume(key) => {
+        _ if is_slot(key, "mp", 256) => {
             check_properties(key, value, "volume", &format!("{VOLUME_KEYS} mp backup"), &["volume", "mp"])?
         }
         _ if is_slot(key, "net", 32) => {

@@ -10,8 +10,16 @@ use super::{Cluster, NODES, Outcome, Params, Refusal, bad, fail, guests};
 const SAMPLE_PERIOD: Duration = Duration::from_secs(10);
 
 /// Each storage with the content that it takes.
-const STORAGES: [(&str, &str); 3] =
-    [("local", "vztmpl,iso,backup"), ("local-lvm", "rootdir,images"), ("local-zfs", "rootdir,images")];
+const STORAGES: [(&str, &str); 4] = [
+    ("local", "vztmpl,iso,backup,snippets"),
+    ("local-lvm", "rootdir,images"),
+    ("local-zfs", "rootdir,images"),
+    (SHARED, "rootdir,images"),
+];
+
+/// The one storage that all nodes share.
+pub(super) const SHARED: &str = "ceph";
+pub(super) const SNIPPET: &str = "local:snippets/nomad.yaml";
 
 pub(super) const TEMPLATES: [&str; 4] = [
     "local:vztmpl/debian-13-standard_13.1-2_amd64.tar.zst",
@@ -21,7 +29,7 @@ pub(super) const TEMPLATES: [&str; 4] = [
 ];
 
 pub(super) fn storages() -> Value {
-    STORAGES.iter().map(|(name, content)| json!({"storage": name, "content": content, "type": "dir", "active": 1, "enabled": 1})).collect()
+    STORAGES.iter().map(|(name, content)| json!({"storage": name, "content": content, "type": "dir", "active": 1, "enabled": 1, "shared": u8::from(*name == SHARED)})).collect()
 }
 
 fn content_of(storage: &str) -> Result<&'static str, Refusal> {
@@ -29,18 +37,21 @@ fn content_of(storage: &str) -> Result<&'static str, Refusal> {
     found.map(|(_, content)| *content).ok_or_else(|| fail(format!("storage '{storage}' does not exist")))
 }
 
-pub(super) fn check_holds_containers(storage: &str) -> Result<(), Refusal> {
-    if content_of(storage)?.contains("rootdir") {
-        return Ok(());
+pub(super) fn check_holds(storage: &str, vm: bool) -> Result<(), Refusal> {
+    match (content_of(storage)?.contains("rootdir"), vm) {
+        (true, _) => Ok(()),
+        (_, true) => Err(fail(format!("storage '{storage}' does not support vm images"))),
+        _ => Err(bad("storage", &format!("storage '{storage}' does not support container directories"))),
     }
-    Err(bad("storage", &format!("storage '{storage}' does not support container directories")))
 }
 
-pub(super) fn content(storage: &str) -> Outcome {
-    let templates = if content_of(storage)?.contains("vztmpl") { &TEMPLATES[..] } else { &[] };
-    Ok(templates
-        .iter()
-        .map(|volid| json!({"volid": volid, "content": "vztmpl", "format": "tzst", "size": 1 << 27}))
+pub(super) fn content(storage: &str, wanted: Option<&String>) -> Outcome {
+    let held = content_of(storage)?;
+    let files =
+        TEMPLATES.iter().map(|volid| (*volid, "vztmpl", "tzst")).chain([(SNIPPET, "snippets", "snippet")]);
+    Ok(files
+        .filter(|(_, content, _)| held.contains(content) && wanted.is_none_or(|wanted| wanted == content))
+        .map(|(volid, content, format)| json!({"volid": volid, "content": content, "format": format, "size": 1 << 27}))
         .collect())
 }
 
@@ -49,9 +60,26 @@ impl Cluster {
         NODES.iter().map(|node| json!({"node": node, "status": if self.down.contains(*node) { "offline" } else { "online" }})).collect()
     }
 
+    /// The MiB that the running guests of `node` leave.
+    pub(super) fn free_memory(&self, node: &str) -> u64 {
+        let running = self.guests.values().filter(|guest| guest.node == node && guest.started.is_some());
+        running.fold(self.memory, |free, guest| free.saturating_sub(guest.memory()))
+    }
+
+    pub(super) fn node_status(&self, node: &str) -> Value {
+        let (total, free) = (self.memory << 20, self.free_memory(node) << 20);
+        json!({
+            "memory": {"total": total, "free": free, "available": free, "used": total - free}, "cpu": 0.1, "loadavg": ["0.1", "0.1", "0.1"],
+            "cpuinfo": {"cores": 32, "cpus": 64, "sockets": 1, "model": "simulated"}, "pveversion": format!("pve-manager/{}", self.version),
+            "rootfs": {"total": 1_u64 << 36, "used": 0, "free": 1_u64 << 36, "avail": 1_u64 << 36}, "boot-info": {"mode": "efi"},
+            "current-kernel": {"machine": "x86_64", "release": "6", "sysname": "Linux", "version": "1"},
+        })
+    }
+
     pub(super) fn permissions(&self) -> Value {
         let privileges = "VM.Audit VM.Allocate VM.PowerMgmt VM.Config.CPU VM.Config.Memory VM.Config.Disk VM.Config.Network \
-                          VM.Config.Options Datastore.AllocateSpace Datastore.Audit SDN.Use Pool.Audit";
+                          VM.Config.Options Datastore.AllocateSpace Datastore.Audit SDN.Use Pool.Audit VM.Clone \
+                          VM.Config.Cloudinit VM.Config.CDROM VM.Config.HWType VM.GuestAgent.Audit";
         if self.blind {
             json!({})
         } else {
@@ -69,7 +97,7 @@ impl Cluster {
             if !self.down.contains(&guest.node) && guest.born.is_none_or(|born| born.elapsed() > SAMPLE_PERIOD) {
                 let sample = guest.status(*vmid);
                 ["status", "name", "maxmem", "uptime"].into_iter().for_each(|key| row[key] = sample[key].clone());
-                row["template"] = 0.into();
+                row["template"] = u8::from(guest.is_template()).into();
             }
             row
         });

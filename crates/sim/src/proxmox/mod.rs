@@ -1,9 +1,12 @@
 //! A Proxmox VE cluster: authentication, the envelope and the routes.
 
+mod clones;
 mod config;
 mod guests;
 mod inventory;
 mod tasks;
+mod vms;
+mod writes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +17,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use self::{guests::Guest, tasks::Task};
+use self::{
+    guests::Guest,
+    tasks::{Order, Task, Then},
+};
 use crate::{
     Api, Options,
     control::{self, Faults},
@@ -61,6 +67,8 @@ pub(crate) struct Cluster {
     /// How many of the next IDs that `nextid` offers another client takes.
     thefts: u32,
     blind: bool,
+    /// Each node's memory, in MiB.
+    memory: u64,
     /// The privileges that the credentials lack. Without `VM.Allocate` they may write nothing.
     revoked: BTreeSet<String>,
 }
@@ -96,6 +104,9 @@ enum Command {
         on: bool,
     },
     ExpireTickets,
+    NodeMemory {
+        mib: u64,
+    },
     Add {
         vmid: u32,
         #[serde(default)]
@@ -132,10 +143,13 @@ impl Cluster {
             allocation_limit: None,
             thefts: 0,
             blind: false,
+            memory: 1 << 20,
             revoked: BTreeSet::new(),
         };
+        cluster.add_templates();
         (0..options.preload).for_each(|number| {
-            cluster.add_stranger(100 + number, NODES[number as usize % NODES.len()], false)
+            let vmid = 100 + number + if number < 8900 { 0 } else { clones::TEMPLATES.len() as u32 };
+            cluster.add_stranger(vmid, NODES[number as usize % NODES.len()], false)
         });
         cluster
     }
@@ -220,25 +234,37 @@ impl Cluster {
             ("GET", ["tasks", upid, "status"]) => self.task_status(node, upid),
             ("GET", ["tasks", upid, "log"]) => self.task_log(node, upid),
             ("GET", ["storage"]) => Ok(inventory::storages()),
-            ("GET", ["storage", storage, "content"]) => inventory::content(storage),
+            ("GET", ["storage", storage, "content"]) => inventory::content(storage, params.get("content")),
+            ("GET", ["status"]) => Ok(self.node_status(node)),
             ("GET", [kind @ ("lxc" | "qemu")]) => Ok(self.list_guests(node, *kind == "qemu")),
-            (_, ["lxc", ..]) if self.blind => Err(forbidden("/vms, VM.Audit")),
+            (_, ["lxc" | "qemu", ..]) if self.blind => Err(forbidden("/vms, VM.Audit")),
             ("POST", ["lxc"]) => self.create(node, params, faults),
-            (_, ["lxc", vmid, leaf @ ..]) => {
-                let vmid = guests::vmid(vmid)?;
+            (_, [kind @ ("lxc" | "qemu"), vmid, leaf @ ..]) => {
+                let (vmid, vm) = (guests::vmid(vmid)?, *kind == "qemu");
+                if let ("POST", ["status", verb @ ("start" | "stop" | "shutdown" | "reboot")]) =
+                    (method, leaf)
+                {
+                    return self.power(node, vmid, vm, verb, faults);
+                }
+                let guest = self.guest(node, vmid, vm)?;
                 match (method, leaf) {
-                    ("GET", ["config"]) => Ok(self
-                        .container(node, vmid)?
-                        .config_view(params.get("current").is_some_and(|v| v == "1"))),
-                    ("GET", ["pending"]) => Ok(self.container(node, vmid)?.pending_view()),
-                    ("GET", ["interfaces"]) => Ok(self.container(node, vmid)?.interfaces(vmid)),
-                    ("GET", ["status", "current"]) => Ok(self.container(node, vmid)?.status(vmid)),
-                    ("PUT", ["config"]) => self.configure(node, vmid, params),
-                    ("PUT", ["resize"]) => self.resize(node, vmid, &params, faults),
-                    ("POST", ["status", verb @ ("start" | "stop" | "shutdown" | "reboot")]) => {
-                        self.power(node, vmid, verb, faults)
+                    ("GET", ["config"]) => {
+                        Ok(guest.config_view(params.get("current").is_some_and(|v| v == "1")))
                     }
-                    ("DELETE", []) => self.destroy(node, vmid, &params, faults),
+                    ("GET", ["pending"]) => Ok(guest.pending_view()),
+                    ("GET", ["status", "current"]) => Ok(guest.status(vmid)),
+                    ("GET", ["interfaces"]) if !vm => Ok(guest.interfaces(vmid)),
+                    ("GET", ["agent", "network-get-interfaces"]) if vm => guest.agent_interfaces(vmid),
+                    ("GET", ["cloudinit"]) if vm => Ok(guest.cloud_init_view()),
+                    ("PUT", ["config"]) => self.configure(vmid, params),
+                    ("POST", ["config"]) if vm => {
+                        self.configure(vmid, params)?;
+                        Ok(self.start_task(Order::new("qmconfig", node, vmid, Then::Nothing), faults))
+                    }
+                    ("PUT", ["resize"]) => self.resize(vmid, &params, faults),
+                    ("POST", ["clone"]) => self.clone_guest(vmid, params, faults),
+                    ("POST", ["template"]) => self.configure(vmid, config::properties("template=1", "")),
+                    ("DELETE", []) => self.destroy(vmid, &params, faults),
                     _ => Err(unknown()),
                 }
             }
@@ -329,6 +355,7 @@ impl Api for Cluster {
             Command::AllocationLimit { limit } => self.allocation_limit = limit,
             Command::StealIds { times } => self.thefts = times,
             Command::Blind { on } => self.blind = on,
+            Command::NodeMemory { mib } => self.memory = mib.min(1 << 30),
             Command::ExpireTickets => self.tickets.clear(),
             Command::Add { vmid, .. } if self.guests.contains_key(&vmid) => {
                 return Err("the ID is taken".into());
@@ -363,6 +390,8 @@ impl Api for Cluster {
             })
         };
         let failed = self.tasks.iter().filter(|task| task.has_failed()).count();
-        json!({"guests": self.guests.iter().map(guest).collect::<Vec<_>>(), "failed_tasks": failed})
+        let (templates, guests): (Vec<Value>, Vec<Value>) =
+            self.guests.iter().map(guest).partition(|guest| guest["config"]["template"] == "1");
+        json!({"guests": guests, "templates": templates, "failed_tasks": failed})
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Cluster, Outcome, Params, Refusal, bad, config, guests::lock_timeout};
+use super::{Cluster, Outcome, Params, Refusal, bad, config, guests::missing};
 use crate::control::Faults;
 
 /// How long a task waits for a guest's file lock.
@@ -14,7 +14,10 @@ const NESTING_WARNING: &str = "Systemd 257 detected. You may need to enable nest
 
 /// What a task's success does.
 pub(super) enum Then {
+    Nothing,
     Create(Params),
+    /// The clone's config, and the node that it moves to at the end.
+    Clone(Params, String),
     Start,
     Stop,
     Resize(String, u64),
@@ -22,13 +25,21 @@ pub(super) enum Then {
 }
 
 pub(super) struct Order<'a> {
-    pub(super) sort: &'static str,
+    pub(super) sort: &'a str,
     pub(super) node: &'a str,
     pub(super) vmid: u32,
     /// Where it allocates or frees volumes.
     pub(super) storages: Vec<String>,
     pub(super) failure: Option<String>,
     pub(super) then: Then,
+    /// The guest that is cloned, whose ID the task bears.
+    pub(super) source: Option<u32>,
+}
+
+impl<'a> Order<'a> {
+    pub(super) fn new(sort: &'a str, node: &'a str, vmid: u32, then: Then) -> Self {
+        Self { sort, node, vmid, storages: Vec::new(), failure: None, then, source: None }
+    }
 }
 
 pub(super) struct Task {
@@ -36,6 +47,7 @@ pub(super) struct Task {
     row: Value,
     node: String,
     vmid: u32,
+    source: Option<u32>,
     /// When its guest was made, since the ID may be another's by the time that it ends.
     subject: Option<Option<Instant>>,
     storages: Vec<String>,
@@ -60,7 +72,7 @@ impl Task {
 
 impl Cluster {
     pub(super) fn start_task(&mut self, order: Order<'_>, faults: &mut Faults) -> Value {
-        let Order { sort, node, vmid, storages, failure, then } = order;
+        let Order { sort, node, vmid, storages, failure, then, source } = order;
         let now = Instant::now();
         let crowded = storages.iter().find(|storage| {
             let running = self.agenda.iter().map(|(_, position)| &self.tasks[*position]);
@@ -80,7 +92,7 @@ impl Cluster {
             let wait =
                 guest.locked_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now));
             if wait > LOCK_WAIT {
-                (failure, ends) = (Some(lock_timeout(vmid)), now + LOCK_WAIT);
+                (failure, ends) = (Some(guest.lock_timeout(vmid)), now + LOCK_WAIT);
             } else {
                 ends += wait;
                 guest.locked_until = Some(ends);
@@ -96,17 +108,19 @@ impl Cluster {
             });
         }
         let (position, started) = (self.tasks.len(), self.clock.unix(now));
+        let id = source.unwrap_or(vmid);
         let upid =
-            format!("UPID:{node}:{position:08X}:{position:08X}:{started:08X}:{sort}:{vmid}:{}:", self.user);
+            format!("UPID:{node}:{position:08X}:{position:08X}:{started:08X}:{sort}:{id}:{}:", self.user);
         let row = json!({
             "upid": upid, "node": node, "pid": position, "pstart": position, "starttime": started,
-            "type": sort, "id": vmid.to_string(), "user": self.user,
+            "type": sort, "id": id.to_string(), "user": self.user,
         });
         let node = node.to_owned();
         self.tasks.push(Task {
             row,
             node,
             vmid,
+            source,
             subject,
             storages,
             failure,
@@ -126,19 +140,26 @@ impl Cluster {
             let task = &mut self.tasks[position];
             task.ended = std::mem::replace(&mut task.nearly_done, true);
             self.agenda.extend((!task.ended).then_some((task.ends, position)));
+            if let Some(source) =
+                task.source.filter(|_| task.ended).and_then(|source| self.guests.get_mut(&source))
+            {
+                source.config.retain(|key, lock| key != "lock" || lock != "disk");
+            }
             let Some(guest) =
                 self.guests.get_mut(&task.vmid).filter(|guest| Some(guest.born) == task.subject)
             else {
-                let gone =
-                    format!("Configuration file 'nodes/{}/lxc/{}.conf' does not exist", task.node, task.vmid);
-                task.failure.get_or_insert(gone);
+                let vm = task.row["type"].as_str().is_some_and(|sort| sort.starts_with("qm"));
+                task.failure.get_or_insert(missing(&task.node, task.vmid, vm));
                 continue;
             };
             match (&task.then, task.ended, task.failure.is_some()) {
-                (Then::Create(_), true, true) | (Then::Destroy, true, false) => {
+                (Then::Create(_) | Then::Clone(..), true, true) | (Then::Destroy, true, false) => {
                     drop(self.guests.remove(&task.vmid))
                 }
                 (Then::Create(config), false, false) => guest.config = config.clone(),
+                (Then::Clone(config, node), false, false) => {
+                    (guest.config, guest.node) = (config.clone(), node.clone())
+                }
                 (Then::Destroy, false, false) => {
                     (guest.config, guest.started) = (config::properties("lock=destroyed", ""), None)
                 }
@@ -157,8 +178,10 @@ impl Cluster {
                             .into_iter()
                             .for_each(|(key, value)| guest.set(&key, value));
                         (guest.started, guest.lease_time) = (Some(at), self.task_time / 2);
+                        guest.booted_with = guest.config.clone();
                     }
                     task.warned = self.version >= 9
+                        && !guest.is_vm
                         && !guest.config.get("features").is_some_and(|flags| flags.contains("nesting=1"));
                 }
                 _ => {}
@@ -203,7 +226,7 @@ impl Cluster {
             task.node == node
                 && source != if task.ended { "active" } else { "archive" }
                 && task.row["starttime"].as_u64() >= number("since")
-                && number("vmid").is_none_or(|vmid| u64::from(task.vmid) == vmid)
+                && number("vmid").is_none_or(|vmid| u64::from(task.source.unwrap_or(task.vmid)) == vmid)
                 && params.get("typefilter").is_none_or(|sort| task.row["type"] == **sort)
         };
         let mut tasks: Vec<&Task> = self.tasks.iter().rev().filter(wanted).collect();

@@ -1,6 +1,6 @@
 //! What an operation makes durable, and how it ends.
 
-use drover_core::{OperationState, text::timestamp};
+use drover_core::{Action, OperationState, text::timestamp};
 use drover_store::Write;
 
 use super::{Operation, State, Stop, Title};
@@ -53,9 +53,14 @@ impl Operation<'_> {
             Stop::Failed(reason) => {
                 let reason = self.run.services.bus.scrub(reason);
                 (entry.state, entry.error) = (OperationState::Failed, Some(reason.clone()));
-                // With nothing in flight, the next plan sees by itself what is left to do.
+                // With nothing in flight, the next plan sees by itself what is left to do. But it would
+                // take a release for a delete.
                 record.unfinished.take_if(|left| {
-                    left.step.is_none() && left.former.is_none() && left.twins.is_empty() && !*doubt
+                    left.step.is_none()
+                        && left.former.is_none()
+                        && left.twins.is_empty()
+                        && !*doubt
+                        && action != Action::Release
                 });
                 (
                     Stop::Failed(reason.clone()),

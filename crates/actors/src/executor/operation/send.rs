@@ -56,7 +56,12 @@ impl Operation<'_> {
                 if let Some(message) = accepted {
                     self.journal(message).await?;
                 }
-                self.tasks().await?
+                let verdict = self.tasks().await?;
+                // A task that finds the ID taken has made nothing, but an earlier one of ours may have.
+                if creating && verdict.as_ref().is_err_and(|error| error.class == ErrorClass::Taken) {
+                    (self.state.record.id, self.state.doubt) = (None, doubt);
+                }
+                verdict
             }
             Err(error) => {
                 self.state.doubt = doubt || (creating && error.class == ErrorClass::OutcomeUnknown);

@@ -1,46 +1,75 @@
-//! `proxmox.lxc`.
+//! `proxmox.lxc` and `proxmox.vm`, which differ in little but their fields.
 
+mod create;
+mod describe;
+mod outputs;
 mod read;
 mod rules;
-mod spec;
+mod vet;
 mod write;
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use async_trait::async_trait;
 use drover_core::{
-    Discovery, FieldChange, Kind, Lookup, Mark, Next, Page, Path, Probe, Problem, ProviderError, Receipt,
-    Resource, Schema, Spec, Step, TaskId, Update, value::is_known,
+    Discovery, FieldChange, Kind, Lookup, Mark, Next, Page, Path, Probe, Problem, Proposal, ProviderError,
+    Receipt, Resource, Schema, Spec, Step, TaskId, Update,
 };
 use drover_http::Request;
 use http::Method;
+use schemars::JsonSchema;
 use serde_json::Value;
+use tokio::time::Instant;
 
+pub(crate) use self::outputs::Outputs;
 use crate::{
-    api::{number, segment},
     cluster::Cluster,
+    lxc::LxcSpec,
     property,
+    sort::Sort,
+    vm::{VmOutputs, VmSpec},
 };
 
-pub(crate) struct Lxc {
-    cluster: Arc<Cluster>,
-    schema: Schema,
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it exists for its schema")]
+pub(crate) struct Startup {
+    /// Guests with lower numbers start first and stop last.
+    order: Option<u32>,
+    /// Seconds to wait before the next guest starts.
+    up: Option<u32>,
+    /// Seconds to wait for it to stop.
+    down: Option<u32>,
 }
 
-impl Lxc {
-    pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
-        Self { cluster, schema: Schema::new::<spec::LxcSpec, spec::LxcOutputs>("proxmox.lxc").holding_data() }
+pub(crate) struct GuestKind {
+    sort: Sort,
+    cluster: Arc<Cluster>,
+    schema: Schema,
+    /// When each VM's agent last failed to answer.
+    silent_agents: Mutex<BTreeMap<u32, Instant>>,
+}
+
+impl GuestKind {
+    pub(crate) fn new(sort: Sort, cluster: Arc<Cluster>) -> Self {
+        let schema = match sort {
+            Sort::Container => Schema::new::<LxcSpec, Outputs>("proxmox.lxc"),
+            Sort::Vm => Schema::new::<VmSpec, VmOutputs>("proxmox.vm"),
+        };
+        Self { sort, cluster, schema: schema.holding_data(), silent_agents: Mutex::default() }
     }
 }
 
 #[async_trait]
-impl Kind for Lxc {
+impl Kind for GuestKind {
     fn schema(&self) -> &Schema {
         &self.schema
     }
 
     fn expand(&self, field: &str, value: &mut Value) -> Result<(), Problem> {
-        rules::expand(field, value)
+        rules::expand(self.sort, field, value)
     }
 
     fn normalize(&self, field: &str, value: &mut Value) -> Result<(), Problem> {
@@ -48,7 +77,7 @@ impl Kind for Lxc {
     }
 
     fn validate(&self, spec: &Spec) -> Vec<Problem> {
-        rules::validate(spec)
+        rules::validate(self.sort, spec)
     }
 
     fn equivalent(&self, path: &Path, declared: &Value, resource: &Resource) -> bool {
@@ -66,7 +95,10 @@ impl Kind for Lxc {
 
     /// A template is no machine.
     fn discovery(&self) -> Discovery {
-        Discovery::default().urgent().named_by("$.spec.hostname").excluding("$.status", Some("template"))
+        Discovery::default()
+            .urgent()
+            .named_by(if self.sort == Sort::Vm { "$.spec.name" } else { "$.spec.hostname" })
+            .excluding("$.status", Some("template"))
     }
 
     /// A volume on a storage gets its name from Proxmox.
@@ -89,48 +121,20 @@ impl Kind for Lxc {
         self.lookups(&probes.iter().map(|probe| probe.id.as_str()).collect::<Vec<_>>()).await
     }
 
-    async fn vet(&self, spec: &Spec, replaced: &Resource) -> Result<(), ProviderError> {
-        let known = |field: &str| spec.get(field).filter(|value| is_known(value));
-        if let Some(vmid) = known("vmid").and_then(number).filter(|vmid| vmid.to_string() != replaced.id)
-            && !self.cluster.is_free(vmid).await?
-        {
-            return Err(ProviderError::rejected(format!("another guest has the ID {vmid}")));
-        }
-        let Some(node) = known("node").and_then(Value::as_str) else { return Ok(()) };
-        let storages =
-            self.cluster.api.rows(Request::get(format!("/nodes/{}/storage", segment(node)))).await?;
-        let absent =
-            |name: &&str| is_known(&(*name).into()) && !storages.iter().any(|row| row["storage"] == *name);
-        if let Some(name) = write::storages(spec).find(absent) {
-            return Err(ProviderError::rejected(format!(
-                "node {node} has no storage `{name}` that the credentials may use"
-            )));
-        }
-        let Some((template, (storage, _))) =
-            known("ostemplate").and_then(Value::as_str).and_then(|t| Some((t, t.split_once(':')?)))
-        else {
-            return Ok(());
-        };
-        let content = Request::get(format!("/nodes/{}/storage/{}/content", segment(node), segment(storage)));
-        let templates = self.cluster.api.rows(content.query("content", "vztmpl")).await?;
-        // Lists are filtered by privilege without a word, so an empty one proves nothing.
-        if !templates.is_empty() && !templates.iter().any(|row| row["volid"] == template) {
-            return Err(ProviderError::rejected(format!("node {node} has no template `{template}`")));
-        }
-        Ok(())
+    async fn vet(&self, proposal: &Proposal) -> Result<(), ProviderError> {
+        self.examine(proposal).await
     }
 
     async fn create(&self, spec: &Spec, mark: &Mark, claim: Option<&str>) -> Result<Step, ProviderError> {
-        let wanted = spec.get("vmid").and_then(number).or_else(|| claim?.parse().ok());
-        Ok(self.create_step(spec, mark, self.cluster.reserve(wanted).await?))
+        self.create_step(spec, mark, claim).await
     }
 
     async fn update(&self, update: &Update) -> Result<Next, ProviderError> {
-        Ok(self.next_step(update))
+        self.next_step(update)
     }
 
     async fn delete(&self, resource: &Resource) -> Result<Next, ProviderError> {
-        Ok(Next::Send(self.delete_step(resource)))
+        self.delete_step(resource).await
     }
 
     async fn send(&self, step: &Step) -> Result<Receipt, ProviderError> {

@@ -4,11 +4,12 @@
 
 use drover_core::text::TimeSpan;
 use schemars::JsonSchema;
-use serde::Serialize;
+
+use crate::guest::Startup;
 
 /// An LXC container.
 #[derive(JsonSchema)]
-pub(super) struct LxcSpec {
+pub(crate) struct LxcSpec {
     /// The node to create it on. A later migration is no difference.
     #[schemars(extend("x-change" = "birth"))]
     node: String,
@@ -16,8 +17,14 @@ pub(super) struct LxcSpec {
     #[schemars(range(min = 100, max = 999_999_999), extend("x-change" = "replace", "x-kept" = true, "x-unique" = true))]
     vmid: Option<u32>,
     /// The template to unpack, such as `local:vztmpl/debian-13-standard_13.1-2_amd64.tar.zst`.
-    #[schemars(length(max = 255), extend("x-change" = "birth", "x-needed" = true, "x-kept" = true))]
+    #[schemars(length(max = 255), extend("x-change" = "birth", "x-needed" = "template", "x-kept" = true))]
     ostemplate: Option<String>,
+    /// The ID of a container to clone, in place of `ostemplate`. What is not declared stays as it is there.
+    #[schemars(range(min = 100, max = 999_999_999), extend("x-change" = "birth", "x-kept" = true))]
+    template: Option<u32>,
+    /// Whether a clone is a full copy. Without this it is linked to its template, unless `storage` is given.
+    #[schemars(extend("x-change" = "birth", "x-kept" = true))]
+    full: Option<bool>,
     /// Its host name.
     hostname: Option<String>,
     /// Its notes. Drover keeps the ownership mark on a line after them.
@@ -44,7 +51,7 @@ pub(super) struct LxcSpec {
     /// Its root volume. As text: `local-lvm:8`. Without it, 4 GiB on `storage`.
     #[schemars(extend("x-kept" = true, "x-shorthand" = true))]
     rootfs: Option<RootFs>,
-    /// The storage for the root volume if `rootfs` is not given.
+    /// The storage for a full clone, or for a root volume that names none.
     #[schemars(extend("x-change" = "nothing"))]
     storage: Option<String>,
     /// A mount point, `mp0` to `mp255`. Removing one detaches its volume and keeps the data.
@@ -115,7 +122,7 @@ pub(super) struct LxcSpec {
 struct RootFs {
     /// The storage to create it on. A later move is no difference.
     #[schemars(extend("x-change" = "birth", "x-kept" = true))]
-    storage: String,
+    storage: Option<String>,
     #[schemars(flatten)]
     volume: Volume,
 }
@@ -218,30 +225,4 @@ struct Features {
     force_rw_sys: Option<bool>,
     /// The file system types that it may mount, separated by `;`.
     mount: Option<String>,
-}
-
-#[derive(JsonSchema)]
-struct Startup {
-    /// Guests with lower numbers start first and stop last.
-    order: Option<u32>,
-    /// Seconds to wait before the next guest starts.
-    up: Option<u32>,
-    /// Seconds to wait for it to stop.
-    down: Option<u32>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(super) struct LxcOutputs {
-    /// Its first IPv4 address.
-    #[schemars(extend("x-follows" = ["net", "running"]))]
-    pub(super) ipv4: Option<String>,
-    /// Its first IPv6 address that is not link-local.
-    #[schemars(extend("x-follows" = ["net", "running"]))]
-    pub(super) ipv6: Option<String>,
-    /// All its addresses but the loopback and link-local ones.
-    #[schemars(extend("x-follows" = ["net", "running"]))]
-    pub(super) addresses: Option<Vec<String>>,
-    /// The fields whose new values wait for its next start.
-    #[schemars(extend("x-follows" = ["features", "nameserver", "searchdomain", "rootfs", "mp", "running"]))]
-    pub(super) pending: Vec<String>,
 }

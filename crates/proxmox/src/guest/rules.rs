@@ -1,43 +1,37 @@
-//! What a container's spec may say, and the one spelling of each value.
+//! What a guest's spec may say, and the one spelling of each value.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use drover_core::{
     FieldChange, Path, Problem, Resource, Spec,
     text::{is_hostname, is_public_key},
-    value::is_known,
+    value::{is_known, scalar_text},
 };
 use serde_json::Value;
 
-use crate::{mark, property, size};
+use crate::{
+    mark, property, size,
+    sort::{Sort, is_volume, stem},
+};
 
-/// A field's name without its number: `net` for `net0`.
-pub(super) fn stem(field: &str) -> &str {
-    field.trim_end_matches(|c: char| c.is_ascii_digit())
-}
-
-/// The key that a property string's bare value stands under, if `field` is a property string.
-pub(super) fn default_key(field: &str) -> Option<&'static str> {
-    match stem(field) {
-        "rootfs" | "mp" => Some("volume"),
-        "startup" => Some("order"),
-        "net" | "features" => Some(""),
-        _ => None,
-    }
-}
-
-pub(super) fn is_volume(field: &str) -> bool {
-    default_key(field) == Some("volume")
+/// Whether a VM's drive is no disk, but a CD-ROM or what cloud-init reads.
+pub(super) fn is_removable(drive: &str) -> bool {
+    drive.contains("media=cdrom") || drive.contains("cloudinit")
 }
 
 pub(super) fn bytes(size: &Value) -> Option<u64> {
     size::parse(size.as_str()?, 1)
 }
 
-/// Takes a property string, as `pct` takes it, for the map.
-pub(super) fn expand(field: &str, value: &mut Value) -> Result<(), Problem> {
-    let (Some(default_key), Some(text)) = (default_key(field), value.as_str()) else { return Ok(()) };
-    let mut pairs = property::parse(text, default_key);
+/// Takes a property string, as `pct` and `qm` take it, for the map.
+pub(super) fn expand(sort: Sort, field: &str, value: &mut Value) -> Result<(), Problem> {
+    let Some(text) = sort.default_key(field).and(scalar_text(value)) else { return Ok(()) };
+    let mut pairs = sort.properties(field, &text);
+    // A disk that is there already needs no more than its size.
+    if let Some(bare) = pairs.get("volume").filter(|bare| size::parse(bare, 1).is_some()).cloned() {
+        pairs.remove("volume");
+        pairs.insert("size".to_owned(), bare);
+    }
     if let Some(bare) = pairs.get("") {
         let help = "write `key=value` pairs with commas between them, or a map";
         return Err(Problem::new(field, format!("`{bare}` in `{field}` has no value"), help));
@@ -65,16 +59,25 @@ pub(super) fn list(field: &str, value: &Value) -> Vec<String> {
     items
 }
 
+/// The public keys in `texts`, one to a line, in order.
+pub(super) fn keys<'a>(texts: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let lines =
+        texts.flat_map(str::lines).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.map(str::to_owned).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
 pub(super) fn normalize(field: &str, value: &mut Value) -> Result<(), Problem> {
     let invalid = |text: &str, what: &str, help: &str| {
         Err(Problem::new(field, format!("`{text}` is not {what}"), help))
     };
     let dns_rule = "use letters, digits, `-` and `.`, with a letter or digit at both ends";
     match (field, &mut *value) {
-        ("node" | "hostname", Value::String(name)) if !is_hostname(name) => {
+        ("node" | "hostname" | "name", Value::String(name)) if !is_hostname(name) => {
             return invalid(name, "a valid host name", dns_rule);
         }
-        ("storage" | "pool" | "timezone" | "ostype" | "arch", Value::String(text)) if text.is_empty() => {
+        ("storage" | "pool" | "timezone" | "ostype" | "arch" | "ciuser" | "boot", Value::String(text))
+            if text.is_empty() =>
+        {
             return Err(Problem::new(field, format!("`{field}` is empty"), "give it a value, or remove it"));
         }
         ("ostemplate", Value::String(name)) if !name.contains(':') && !name.starts_with('/') => {
@@ -123,20 +126,16 @@ pub(super) fn normalize(field: &str, value: &mut Value) -> Result<(), Problem> {
             }
             *value = items.into();
         }
-        ("ssh-public-keys", Value::Array(texts)) => {
-            let lines = texts.iter().filter_map(Value::as_str).flat_map(str::lines).map(str::trim);
-            let mut keys: Vec<String> =
-                lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect();
+        ("ssh-public-keys" | "sshkeys", Value::Array(texts)) => {
+            let keys = keys(texts.iter().filter_map(Value::as_str));
             if !keys.iter().all(|key| is_public_key(key)) {
                 let help = "give the lines of `.pub` files, such as `${file:id_ed25519.pub}`";
                 return Err(Problem::new(
                     field,
-                    "`ssh-public-keys` holds something that is no OpenSSH public key",
+                    format!("`{field}` holds something that is no OpenSSH public key"),
                     help,
                 ));
             }
-            keys.sort();
-            keys.dedup();
             *value = keys.into();
         }
         (_, Value::Object(properties)) => {
@@ -165,8 +164,10 @@ fn normalize_property(key: &str, text: &mut String) -> Result<(), &'static str> 
     };
     match key {
         "ip" | "ip6" | "gw6" => text.make_ascii_lowercase(),
-        "hwaddr" => *text = text.replace('-', ":").to_ascii_uppercase(),
-        "trunks" | "mount" | "mountoptions" => *text = property::words(text).collect::<Vec<_>>().join(";"),
+        "hwaddr" | "macaddr" => *text = text.replace('-', ":").to_ascii_uppercase(),
+        "trunks" | "flags" | "mount" | "mountoptions" => {
+            *text = property::words(text).collect::<Vec<_>>().join(";")
+        }
         "size" => {
             let bytes = size::parse(text, size::GIB)
                 .filter(|bytes| *bytes > 0)
@@ -189,11 +190,14 @@ fn normalize_property(key: &str, text: &mut String) -> Result<(), &'static str> 
             "write `auto`, `dhcp`, `manual` or an address such as `fd00::5/64`",
         ),
         "gw" | "gw6" => (address(text, key == "gw6"), "write an address with no prefix length"),
-        "hwaddr" => (
+        "hwaddr" | "macaddr" => (
             text.len() == 17
                 && text.split(':').all(|pair| pair.len() == 2 && u8::from_str_radix(pair, 16).is_ok()),
             "write six pairs of hex digits",
         ),
+        "user" | "vendor" | "network" | "meta" => {
+            (text.contains(":snippets/"), "write `STORAGE:snippets/FILE`")
+        }
         "mp" => (text.starts_with('/'), "give an absolute path"),
         "volume" => {
             (text.starts_with('/'), "give an absolute path on the host, or `storage` and `size` for a volume")
@@ -206,8 +210,31 @@ fn normalize_property(key: &str, text: &mut String) -> Result<(), &'static str> 
     if valid { Ok(()) } else { Err(help) }
 }
 
-pub(super) fn validate(spec: &Spec) -> Vec<Problem> {
-    let (mut problems, mut names) = (Vec::new(), Vec::new());
+/// The rules on where a guest comes from.
+fn validate_source(sort: Sort, spec: &Spec) -> Vec<Problem> {
+    let (mut problems, cloned) = (Vec::new(), spec.contains_key("template"));
+    for field in ["ostemplate", "password", "ssh-public-keys"] {
+        if cloned && spec.contains_key(field) {
+            let cause = format!("a clone cannot take `{field}`");
+            problems.push(Problem::new(
+                field,
+                cause,
+                "remove it, or create from `ostemplate` and remove `template`",
+            ));
+        }
+    }
+    if sort == Sort::Container && spec.contains_key("full") && spec.contains_key("ostemplate") {
+        problems.push(Problem::new("full", "`full` is only for a clone of a `template`", "remove it"));
+    }
+    if spec.get("full") == Some(&Value::Bool(false)) && spec.contains_key("storage") {
+        let cause = "a linked clone stays on its template's storage";
+        problems.push(Problem::new("storage", cause, "remove `storage`, or set `full: true`"));
+    }
+    problems
+}
+
+pub(super) fn validate(sort: Sort, spec: &Spec) -> Vec<Problem> {
+    let (mut problems, mut names) = (validate_source(sort, spec), Vec::new());
     for (field, properties) in
         spec.iter().filter_map(|(field, value)| Some((field.as_str(), value.as_object()?)))
     {
@@ -220,11 +247,21 @@ pub(super) fn validate(spec: &Spec) -> Vec<Problem> {
                     "give `storage` and `size`, or else `volume`",
                 ));
             }
-            if !spec.contains_key("rootfs") {
+            if !spec.contains_key("rootfs") && !spec.contains_key("template") {
                 problems.push(Problem::new(
                     field,
                     "a mount point needs `rootfs` to be declared too",
                     "add `rootfs: { storage: ..., size: ... }`",
+                ));
+            }
+        }
+        for (bus, key) in [("virtio", "ssd"), ("sata", "iothread")] {
+            if stem(field) == bus && has(key) {
+                let at = Path::from(field).join(key);
+                problems.push(Problem::new(
+                    at,
+                    format!("a {bus} disk has no `{key}`"),
+                    "remove it, or use a `scsiN` disk",
                 ));
             }
         }
@@ -257,6 +294,10 @@ pub(super) fn equivalent(path: &Path, declared: &Value, resource: &Resource) -> 
 
 pub(super) fn refuse_change(change: &FieldChange, resource: &Resource) -> Option<String> {
     let FieldChange { path, old, new, .. } = change;
+    if resource.private["config"][path.field()].as_str().is_some_and(is_removable) && is_volume(path.field())
+    {
+        return Some(format!("`{}` holds a CD-ROM or the cloud-init drive; use a free slot", path.field()));
+    }
     let [field, key] = path.keys() else { return None };
     let is_bind = resource.spec.get(field).is_some_and(|volume| volume["storage"].is_null());
     match key.as_str() {
@@ -265,8 +306,9 @@ pub(super) fn refuse_change(change: &FieldChange, resource: &Resource) -> Option
             property::wire(old),
             property::wire(new)
         )),
-        "storage" | "volume" if stem(field) == "mp" && !(is_bind && key == "volume") => Some(format!(
-            "changing `{path}` would leave the volume's data behind; move the volume in Proxmox first, or use a free `mpN`"
+        "storage" | "volume" if field != "rootfs" && !(is_bind && key == "volume") => Some(format!(
+            "changing `{path}` would leave the volume's data behind; move the volume in Proxmox first, or use a free `{}N`",
+            stem(field)
         )),
         _ => None,
     }

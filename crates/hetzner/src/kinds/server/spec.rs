@@ -1,21 +1,18 @@
 //! A server's fields, and how the API's reply maps onto them.
 
-use drover_core::{ErrorClass, Lookup, ProviderError, Resource, text::TimeSpan, value::untyped};
+use drover_core::{ErrorClass, ProviderError, Resource, text::TimeSpan, value::untyped};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{
-    api::decode,
-    labels::{self, Labels},
-};
+use crate::{api::decode, ids::pluck, labels::Labels};
 
 /// A cloud server.
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct ServerSpec {
+pub(in crate::kinds) struct Server {
     /// The server's host name, unique in the project.
-    #[schemars(extend("x-unique" = true))]
-    pub(super) name: String,
+    #[expect(dead_code, reason = "written for every kind alike")]
+    name: String,
     /// The name or ID of its type, such as `cx23`. A change shuts the server down for a while.
     pub(super) server_type: String,
     /// The name or ID of the image to install, such as `ubuntu-24.04`.
@@ -31,19 +28,42 @@ pub(super) struct ServerSpec {
     /// Cloud-init user data, of up to 32 KiB.
     #[schemars(length(max = 32768), extend("x-change" = "birth", "x-sensitive" = true, "x-verbatim" = true, "default" = ""))]
     pub(super) user_data: Option<String>,
-    /// Labels. Once declared, the map is managed as a whole.
+    /// Labels. Once declared, the map is managed as a whole. The prefix `drover/` is reserved.
     #[serde(default)]
     #[expect(dead_code, reason = "written as a map, together with the mark")]
     labels: Labels,
     /// Which public addresses it gets.
     #[schemars(extend("x-kept" = true))]
     pub(super) public_net: Option<PublicNet>,
+    /// The IDs of the private networks that it is in.
+    #[serde(default)]
+    #[schemars(extend("x-shared" = true, "x-refers" = "hetzner.network"))]
+    pub(super) networks: Vec<String>,
+    /// The IDs of the firewalls that guard it, from its first moment.
+    #[serde(default)]
+    #[schemars(extend("x-shared" = true, "x-refers" = "hetzner.firewall"))]
+    pub(super) firewalls: Vec<String>,
+    /// The IDs of the volumes that are attached to it.
+    #[serde(default)]
+    #[schemars(extend("x-shared" = true, "x-refers" = "hetzner.volume"))]
+    pub(super) volumes: Vec<String>,
+    /// Whether Hetzner mounts a volume in the server when it attaches it.
+    #[serde(default)]
+    #[schemars(extend("x-change" = "nothing"))]
+    pub(super) automount: bool,
+    /// The ID of its placement group. Joining one shuts the server down for a while.
+    #[schemars(extend("x-refers" = "hetzner.placement_group", "x-shorthand" = true))]
+    pub(super) placement_group: Option<String>,
+    /// Whether Hetzner backs it up daily. Turning this off deletes those backups.
+    #[serde(default)]
+    pub(super) backups: bool,
     /// Whether it is powered on.
     #[schemars(extend("default" = true, "x-assumed" = true))]
     pub(super) running: Option<bool>,
     /// Hetzner's own protection against delete and rebuild, which also binds other tools.
     #[serde(default)]
-    pub(super) protection: bool,
+    #[expect(dead_code, reason = "written for every kind alike")]
+    protection: bool,
     /// Whether a change of type also grows the disk, which rules out going back to a smaller type.
     #[serde(default)]
     #[schemars(extend("x-change" = "nothing"))]
@@ -73,52 +93,46 @@ pub(super) struct ServerOutputs {
     ipv6: Option<String>,
     /// Its public IPv6 network.
     ipv6_network: Option<String>,
+    /// Its address in the first network that it joined.
+    #[schemars(extend("x-follows" = ["networks"]))]
+    private_ipv4: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Reply {
-    id: i64,
-    name: String,
-    status: String,
-    #[serde(default)]
-    locked: bool,
-    labels: Labels,
-}
-
-pub(super) fn observe(item: &Value) -> Lookup {
-    let Reply { id, name, status, locked, labels } = match decode(item) {
-        Ok(reply) => reply,
-        Err(error) => return Lookup::Unknown(error),
-    };
+pub(super) fn observe(item: &Value, resource: &mut Resource) -> Result<(), ProviderError> {
+    let status: String = decode(&item["status"])?;
     if status == "deleting" {
-        return Lookup::Unknown(ProviderError::new(ErrorClass::Busy, "it is being deleted"));
+        return Err(ProviderError::new(ErrorClass::Busy, "it is being deleted"));
     }
     let (image, public) = (&item["image"], &item["public_net"]);
     let address = |family: &str| public[family]["ip"].as_str().map(str::to_owned);
     let ipv6 = address("ipv6").and_then(|network| Some(format!("{}1", network.split_once('/')?.0)));
-    let mut resource = Resource::new(id.to_string(), &name, &status);
     resource.spec = untyped(json!({
-        "name": name,
         "server_type": item["server_type"]["name"],
         // A snapshot has no name, and a deleted image leaves none at all.
         "image": image["name"].as_str().map(str::to_owned).or(image["id"].as_i64().map(|id| id.to_string())),
         "location": item["location"]["name"],
         "public_net": {"enable_ipv4": !public["ipv4"].is_null(), "enable_ipv6": !public["ipv6"].is_null()},
         "running": !matches!(status.as_str(), "off" | "stopping"),
-        "protection": item["protection"]["delete"] == true,
+        "networks": pluck(&item["private_net"], "/network"),
+        "firewalls": pluck(&public["firewalls"], "/id"),
+        "volumes": item["volumes"],
+        "placement_group": item["placement_group"]["id"],
+        "backups": !item["backup_window"].is_null(),
     }));
-    resource.outputs = untyped(ServerOutputs { ipv4: address("ipv4"), ipv6, ipv6_network: address("ipv6") });
+    let private_ipv4 = item["private_net"][0]["ip"].as_str().map(str::to_owned);
+    resource.outputs =
+        untyped(ServerOutputs { ipv4: address("ipv4"), ipv6, ipv6_network: address("ipv6"), private_ipv4 });
     resource.busy = match status.as_str() {
         "initializing" | "starting" | "stopping" | "migrating" | "rebuilding" => {
             Some(format!("it is {status}"))
         }
-        _ => locked.then(|| "it is locked by another action".to_owned()),
+        _ => (item["locked"] == true).then(|| "it is locked by another action".to_owned()),
     };
     resource.private = json!({
         "ids": {"server_type": item["server_type"]["id"], "image": image["id"], "location": item["location"]["id"]},
         "architecture": item["server_type"]["architecture"],
         "disk": item["primary_disk_size"],
     });
-    labels::read(&mut resource, labels);
-    Lookup::Present(resource)
+    resource.status = status;
+    Ok(())
 }

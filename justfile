@@ -25,9 +25,17 @@ lint: python
 test:
     cargo test --workspace --locked
 
-# The tests against programs that others wrote. Needs Chromium and chromedriver
-interop: python
-    DROVER_INTEROP_PYTHON="{{ tools }}/python/bin/python" cargo test --workspace --locked --test suite -- --ignored
+# The tests against programs that others wrote. Needs Chromium, chromedriver, Go and micromamba. DROVER_SPECS
+# names a folder with the providers' schemas, without which the test that needs them is skipped.
+interop filter="": python (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
+    @test -n "${DROVER_SPECS:-}" || echo "DROVER_SPECS is not set: requests and replies are NOT checked against the schemas"
+    DROVER_INTEROP_TOOLS="{{ tools }}" DROVER_INTEROP_PYTHON="{{ tools }}/python/bin/python" \
+        cargo test --workspace --locked --test suite -- --ignored {{ filter }} $(test -n "${DROVER_SPECS:-}" || echo --skip interop::schemas)
+
+# Write the reference page of the kinds again
+docs:
+    cargo run --quiet -p drover -- schema --markdown > target/kinds.md
+    mv target/kinds.md docs/kinds.md
 
 # Take the README's pictures of the page again
 screenshots:
@@ -45,3 +53,17 @@ demo:
 python:
     test -x "{{ tools }}/python/bin/pip" || python3 -m venv "{{ tools }}/python"
     "{{ tools }}/python/bin/pip" install --quiet --requirement tests/interop/requirements.txt
+
+[private]
+conda name package:
+    test -d "{{ tools }}/{{ name }}/bin" || micromamba create --quiet --yes --prefix "{{ tools }}/{{ name }}" --channel conda-forge "{{ package }}"
+
+# `go install` also asks for the module's list of versions, which not every proxy serves.
+[private]
+go repository version:
+    #!/usr/bin/env bash
+    set -euo pipefail
+    program="{{ tools }}/go/$(basename {{ repository }})"
+    test -x "$program" && exit
+    source=$(go mod download -json "github.com/{{ repository }}@{{ version }}" | grep '"Dir"' | cut -d '"' -f 4)
+    go build -C "$source" -ldflags '-s -w' -gcflags 'all=-dwarf=false' -o "$program" .

@@ -20,7 +20,7 @@ const ACTORS: [&str; 5] = ["executor", "inventory", "poller", "provider:cloud", 
 fn a_failed_resource_stops_only_what_depends_on_it() {
     simulate(async |world| {
         let entries = [
-            server("bad", "image: nonesuch", ""),
+            server("bad", "ssh_keys: nonesuch", ""),
             server("child", "", "depends_on: bad"),
             container("grandchild", "description: \"${child.ipv4}\"", ""),
             container("free", "", ""),

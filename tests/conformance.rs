@@ -2,27 +2,43 @@
 
 use std::sync::Arc;
 
-use drover_core::{ErrorClass, Kind, Lookup, Mark, Probe, Provider};
+use drover_core::{ErrorClass, Kind, Lookup, Mark, Probe, Provider, TaskState};
 use drover_sim::Simulator;
 use serde_json::json;
 
 use crate::support::*;
 
-/// A kind's manifest entry, with spec fields that change it in place and that replace it.
+type Entry = Box<dyn Fn(&str, &str) -> String>;
+
+/// A kind's manifest entry, with spec fields that change it in place and, if any do, that replace it.
 struct Sample {
-    entry: fn(&str, &str, &str) -> String,
+    entry: Entry,
     update: String,
-    replacement: String,
+    replacement: Option<String>,
 }
 
 fn sample(kind: &str) -> Sample {
-    let (entry, update, replacement): (fn(&str, &str, &str) -> String, _, _) = match kind {
-        "hetzner.server" => (server, "labels: { a: b }", "image: debian-13".to_owned()),
-        "hetzner.ssh_key" => (key, "name: renamed", format!("public_key: \"{KEY_B}\"")),
-        "proxmox.lxc" => (container, "memory: 1024", "vmid: 777".to_owned()),
+    let (update, replacement) = match kind {
+        "hetzner.server" => ("labels: { a: b }", Some("image: debian-13".to_owned())),
+        "hetzner.ssh_key" => ("name: renamed", Some(format!("public_key: \"{KEY_B}\""))),
+        "hetzner.network" => ("ip_range: 10.0.0.0/8", Some("ip_range: 10.0.0.0/20".to_owned())),
+        "hetzner.firewall" => ("rules: []", None),
+        "hetzner.placement_group" => ("name: renamed", None),
+        "hetzner.volume" => ("protection: true", Some("location: nbg1".to_owned())),
+        "hetzner.floating_ip" => ("description: front", Some("type: ipv6".to_owned())),
+        "hetzner.load_balancer" => ("algorithm: least_connections", Some("location: nbg1".to_owned())),
+        "proxmox.lxc" | "proxmox.vm" => ("memory: 4096", Some("vmid: 777".to_owned())),
         other => panic!("add a conformance sample for {other}"),
     };
-    Sample { entry, update: update.to_owned(), replacement }
+    let kind = kind.to_owned();
+    let entry = move |spec: &str, meta: &str| match kind.split('.').nth(1).unwrap() {
+        "server" => server("it", spec, meta),
+        "ssh_key" => key("it", spec, meta),
+        "lxc" => container("it", spec, meta),
+        "vm" => vm("it", spec, meta),
+        other => hetzner(other, "it", spec, meta),
+    };
+    Sample { entry: Box::new(entry), update: update.to_owned(), replacement }
 }
 
 struct Subject {
@@ -33,7 +49,7 @@ struct Subject {
 
 impl Subject {
     fn manifest(&self, spec: &str, meta: &str) -> String {
-        stack(&[(self.sample.entry)("it", spec, meta)])
+        stack(&[(self.sample.entry)(spec, meta)])
     }
 }
 
@@ -69,7 +85,12 @@ fn it_is_created_updated_in_place_replaced_and_deleted() {
         assert_eq!(world.apply(&subject.manifest(&subject.sample.update, "")).await.done.update, 1);
         assert_eq!(world.item("it").await.id, first);
 
-        let replaced = subject.manifest(&subject.sample.replacement, "");
+        world.apply(&subject.manifest("", "").replace("/16", "/8")).await;
+        let Some(replacement) = &subject.sample.replacement else {
+            world.destroy(&stack(&[])).await;
+            return assert_eq!(subject.kind.read(&first).await, Lookup::Gone);
+        };
+        let replaced = subject.manifest(replacement, "");
         assert_eq!(
             world.plan(&replaced).await.changes[0]
                 .fields
@@ -95,10 +116,7 @@ fn every_way_of_reading_agrees_and_shows_the_mark() {
         assert_eq!(listed.mark.as_ref(), Some(&mark));
         assert!(listed.spec.keys().all(|field| kind.schema().field(field).is_some()), "{listed:?}");
         assert!(listed.outputs.keys().all(|output| kind.schema().output(output).is_some()), "{listed:?}");
-        assert_eq!(
-            kind.find(std::slice::from_ref(&mark)).await.unwrap().resources,
-            std::slice::from_ref(&listed)
-        );
+        assert_eq!(kind.find(std::slice::from_ref(&mark)).await.unwrap().resources[0], listed);
         let probes = [&listed.id, "99999", "../x"].map(|id| Probe::new(id, Some(mark.clone())));
         assert_eq!(kind.read_many(&probes).await, [Lookup::Present(listed), Lookup::Gone, Lookup::Gone]);
     });
@@ -133,7 +151,20 @@ fn a_lost_reply_is_an_unknown_outcome_and_the_repeat_is_refused_as_taken() {
         let first = subject.kind.create(&spec, &mark, None).await.unwrap();
         assert_eq!(subject.kind.send(&first).await.unwrap_err().class, ErrorClass::OutcomeUnknown);
         let second = subject.kind.create(&spec, &mark, first.claim.as_deref()).await.unwrap();
-        assert_eq!(subject.kind.send(&second).await.unwrap_err().class, ErrorClass::Taken);
+        let refusal = match subject.kind.send(&second).await {
+            Err(error) => error,
+            // A clone finds it out only in its task.
+            Ok(receipt) => {
+                pass(30).await;
+                let TaskState::Failed(error) =
+                    world.proxmox().poll(&receipt.tasks).await.unwrap().remove(0).1
+                else {
+                    panic!()
+                };
+                error
+            }
+        };
+        assert_eq!(refusal.class, ErrorClass::Taken);
         assert_eq!(world.apply(&subject.manifest("", "")).await.done.adopt, 1);
     });
 }
@@ -153,7 +184,70 @@ fn its_mark_follows_a_move_and_a_change_of_protection() {
 }
 
 #[test]
-fn every_field_is_documented() {
+fn it_is_exported_and_adopted_with_one_write_and_no_change() {
+    for_each_kind(async |world, subject| {
+        world.apply(&subject.manifest(&subject.sample.update, "")).await;
+        let mut release = drover_actors::Release::default();
+        release.resources = vec!["it".to_owned()];
+        let plan = world.engine.plan_release(&release).await.unwrap();
+        assert!(world.run(&plan).await.unwrap().is_success());
+        let before = world.fleet().await.remove(0);
+        assert!(!before.managed);
+
+        let export = world.engine.export(&Default::default(), None).await.unwrap().manifest;
+        world.forget_requests();
+        assert_eq!(world.apply(&export).await.done.adopt, 1, "{export}");
+        assert_eq!((world.writes().len(), world.fleet().await.remove(0).spec), (1, before.spec), "{export}");
+    });
+}
+
+#[test]
+fn a_change_by_another_is_drift_that_an_apply_undoes() {
+    for_each_kind(async |world, subject| {
+        let (field, value) = if subject.kind.schema().field("labels").is_some() {
+            ("labels", "{ a: b }")
+        } else {
+            ("tags", "b")
+        };
+        let manifest = subject.manifest(&format!("{field}: {value}"), "");
+        world.apply(&manifest).await;
+        let item = world.item("it").await;
+        let id: u64 = item.id.parse().unwrap();
+        if field == "tags" {
+            world.office.order(json!({"do": "edit", "vmid": id, "config": {"tags": "c"}}));
+        } else {
+            let path = format!("/v1/{}s/{id}", item.kind.trim_start_matches("hetzner."));
+            let reply = world.outside(&format!("GET {path}"), json!(null)).await;
+            let mut labels = reply.as_object().unwrap().values().next().unwrap()["labels"].clone();
+            labels["a"] = "c".into();
+            world.outside(&format!("PUT {path}"), json!({"labels": labels})).await;
+        }
+        assert!(world.item("it").await.drifted);
+        assert_eq!(world.apply(&manifest).await.done.update, 1);
+        assert!(!world.item("it").await.drifted);
+    });
+}
+
+#[test]
+fn a_crash_at_any_moment_leaves_exactly_one() {
+    for lose_store in [false, true] {
+        for moment in (0..7000).step_by(233).chain([60, 110, 160]) {
+            for_each_kind(async |world, subject| {
+                let manifest = subject.manifest(&subject.sample.update, "");
+                world.cut(&manifest, moment, lose_store).await;
+                world.apply(&manifest).await;
+                assert_eq!(
+                    (world.fleet().await.len(), subject.simulator.count("DELETE *")),
+                    (1, 0),
+                    "{moment} {lose_store}"
+                );
+            });
+        }
+    }
+}
+
+#[test]
+fn the_reference_page_is_what_the_schemas_give() {
     fn check(fields: &[drover_core::Field]) {
         for field in fields {
             assert!(field.description.ends_with('.'), "{}", field.name);
@@ -161,19 +255,9 @@ fn every_field_is_documented() {
         }
     }
     for_each_kind(async |_, subject| {
-        let schema = subject.kind.schema();
-        check(&schema.fields);
-        check(&schema.outputs);
-        let page = format!(
-            "{}/../../docs/{}.md",
-            env!("CARGO_MANIFEST_DIR"),
-            schema.kind.split('.').next().unwrap()
-        );
-        let page = std::fs::read_to_string(page).unwrap();
-        schema
-            .fields
-            .iter()
-            .chain(&schema.outputs)
-            .for_each(|field| assert_has(&page, &format!("`{}`", field.example_name())));
+        check(&subject.kind.schema().fields);
+        check(&subject.kind.schema().outputs);
     });
+    let page = Sandbox::new().ok("schema --markdown").stdout;
+    assert!(page == include_str!("../docs/kinds.md"), "docs/kinds.md is stale; run `just docs`");
 }

@@ -166,10 +166,8 @@ fn a_type_change_that_cannot_work_leaves_the_server_running() {
         for (wanted, cause, shutdowns) in
             [("cx99", "no server type", 0), ("cax11", "architecture", 0), ("cx43", "resource_unavailable", 1)]
         {
-            assert_has(
-                &world.try_apply(&web(&format!("server_type: {wanted}"))).await.failed[0].reason,
-                cause,
-            );
+            let report = world.try_apply(&web(&format!("server_type: {wanted}"))).await;
+            assert_has(&[report.skipped, report.failed].concat()[0].reason, cause);
             assert_eq!(
                 (&world.cloud.machines()[0]["status"], world.cloud.count("POST */shutdown")),
                 (&json!("running"), shutdowns)

@@ -224,13 +224,19 @@ fn a_replacement_that_could_not_be_created_deletes_nothing() {
             server("web", "image: ubuntu-24.4", ""),
             container("db", "ostemplate: \"local:vztmpl/typo.tar.zst\"", ""),
         ];
-        assert_eq!(world.try_apply(&stack(&typos)).await.failed.len(), 2);
+        assert_eq!(world.try_apply(&stack(&typos)).await.skipped.len(), 2);
         let needy = [
             server("web", "user_data: \"${bad.id}\"", ""),
             container("db", "", ""),
             container("bad", "node: pve9", ""),
         ];
-        assert_eq!(world.try_apply(&stack(&needy)).await.skipped.len(), 1);
+        assert_eq!(world.try_apply(&stack(&needy)).await.skipped.len(), 2);
+        // What was on sale when the plan was made is asked about again.
+        let plan =
+            world.plan(&stack(&[server("web", "image: debian-13", ""), container("db", "", "")])).await;
+        world.cloud.order(json!({"do": "sold_out", "server_types": ["cx23"], "announced": true}));
+        pass(5).await;
+        assert_has(&world.run(&plan).await.unwrap().failed[0].reason, "sold out");
         assert!(!world.writes().iter().any(|write| write.starts_with("DELETE")));
     });
 }
@@ -303,7 +309,7 @@ fn an_adopted_container_needs_no_template_until_it_has_to_be_created() {
             world.apply(&db("adopt: 100")).await;
             assert_eq!(world.writes(), ["PUT /nodes/pve1/lxc/100/config"]);
             world.office.order(json!({"do": "remove", "vmid": 100}));
-            assert_has(world.refusal(&db("adopt: 100")).await, "has to be created");
+            assert_has(world.hold(&db("adopt: 100")).await, "has to be created");
         },
     );
 }

@@ -168,15 +168,12 @@ fn a_generated_mac_address_and_undeclared_properties_survive_a_change() {
     simulate(async |world| {
         world.apply(&db("")).await;
         let net = format!("{},mtu=1400", config(world)["net0"].as_str().unwrap());
-        world.outside(&format!("PUT {CT}/config"), json!({"net0": net})).await;
+        world.outside(&format!("PUT {CT}/config"), json!({"net0": &net})).await;
         world.forget_requests();
         world.apply(&db("")).await;
         assert_eq!(world.writes(), [""; 0]);
         world.apply(&db("net0: \"name=eth0,bridge=vmbr0,ip=dhcp,tag=20\"")).await;
-        assert_eq!(
-            config(world)["net0"],
-            "name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:00:01,ip=dhcp,mtu=1400,tag=20,type=veth"
-        );
+        assert_eq!(config(world)["net0"], net.replace("type=veth,mtu=1400", "mtu=1400,tag=20,type=veth"));
     });
 }
 
@@ -260,9 +257,12 @@ fn both_versions_make_unprivileged_containers_and_give_their_error_texts() {
         simulate(async |world| {
             world.office.order(json!({"do": "version", "major": major}));
             let report = world
-                .try_apply(&stack(&[container("db", "", ""), container("bad", "rootfs: \"nowhere:8\"", "")]))
+                .try_apply(&stack(&[
+                    container("db", "", ""),
+                    container("bad", "ostemplate: \"nowhere:vztmpl/a.tar\"", ""),
+                ]))
                 .await;
-            assert_has(&report.failed[0].reason, "storage 'nowhere' does not exist");
+            assert_has(&report.skipped[0].reason, "storage 'nowhere' does not exist");
             assert_eq!(config(world)["unprivileged"], "1");
         });
     }
@@ -290,8 +290,11 @@ fn a_password_login_renews_its_ticket_and_may_do_what_only_root_may() {
 fn a_declared_id_that_a_vm_holds_fails_without_a_retry_storm() {
     simulate(async |world| {
         world.office.order(json!({"do": "add", "vmid": 200, "vm": true}));
-        assert_has(&world.try_apply(&db("vmid: 200")).await.failed[0].reason, "already exists");
-        assert!(world.writes().len() <= 2 && world.fleet().await.is_empty());
+        assert_has(world.hold(&db("vmid: 200")).await, "another guest has the ID 200");
+        let plan = world.plan(&db("vmid: 201")).await;
+        world.office.order(json!({"do": "add", "vmid": 201, "vm": true}));
+        assert_has(&world.run(&plan).await.unwrap().failed[0].reason, "already exists");
+        assert!(world.writes().len() <= 2 && world.fleet().await.iter().all(|item| !item.managed));
     });
 }
 
@@ -339,7 +342,7 @@ fn listing_pages_through_every_node() {
                     .count(),
                 450
             );
-            assert_eq!(world.office.count("GET /cluster/resources"), 3);
+            assert_eq!(world.office.count("GET /cluster/resources"), 3 + 1);
         },
     );
 }

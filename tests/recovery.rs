@@ -55,18 +55,6 @@ fn any_one_request_may_fail_in_any_way() {
     }
 }
 
-/// Starts to apply `manifest`, and kills the actors after `moment`. Returns whether it had ended by then.
-async fn cut(world: &mut World, manifest: &str, moment: u64, lose_store: bool) -> bool {
-    let run = world.engine.apply(&world.plan(manifest).await).unwrap();
-    let ended = tokio::time::timeout(Duration::from_millis(moment), run.finish()).await.is_ok();
-    if lose_store {
-        world.lose_store()
-    } else {
-        world.restart()
-    }
-    ended
-}
-
 /// Runs `scenario` with a cut at ever later moments, until it says that the cut came too late.
 fn at_every_moment(step: usize, scenario: impl AsyncFn(&mut World, u64, bool) -> bool) {
     for lose_store in [false, true] {
@@ -82,7 +70,7 @@ fn at_every_moment(step: usize, scenario: impl AsyncFn(&mut World, u64, bool) ->
 #[test]
 fn after_a_crash_at_any_moment_of_a_create_one_more_apply_finishes_it() {
     at_every_moment(37, async |world, moment, lose_store| {
-        let ended = cut(world, &hybrid(), moment, lose_store).await;
+        let ended = world.cut(&hybrid(), moment, lose_store).await;
         world.apply(&hybrid()).await;
         assert_exactly_hybrid(world, (moment, lose_store));
         ended
@@ -102,7 +90,7 @@ fn after_a_crash_at_any_moment_of_a_change_one_more_apply_finishes_it() {
     at_every_moment(97, async |world, moment, lose_store| {
         world.apply(&before).await;
         let (a, c) = (world.item("a").await.id, world.item("c").await.id);
-        let ended = cut(world, &after, moment, lose_store).await;
+        let ended = world.cut(&after, moment, lose_store).await;
         world.apply(&after).await;
         tokio::time::sleep(Duration::from_secs(60)).await;
         let fleet = world.fleet().await;
@@ -121,7 +109,7 @@ fn after_a_crash_at_any_moment_of_a_change_one_more_apply_finishes_it() {
 fn what_an_interrupted_apply_made_is_deleted_when_it_is_no_longer_declared() {
     for moment in (0..2500).step_by(31) {
         simulate(async |world| {
-            cut(world, &hybrid(), moment, false).await;
+            world.cut(&hybrid(), moment, false).await;
             world.apply(&stack(&[])).await;
             tokio::time::sleep(Duration::from_secs(60)).await;
             assert_eq!(world.fleet().await, [], "{moment}");

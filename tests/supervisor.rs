@@ -307,14 +307,14 @@ fn discovery_filters_and_names_have_defaults_that_the_config_overrides() {
             .collect()
     };
     assert_eq!(names(""), ["legacy-101", "legacy-102", "db"]);
-    assert_eq!(names("--all").len(), 4);
+    assert_eq!(names("--all").len(), 4 + sandbox.office.state()["templates"].as_array().unwrap().len() - 1);
     sandbox.ok("show 100");
 
     let settings = r#"[providers.office.discovery]
 names = { "proxmox.lxc" = "$.spec.description" }
 exclude = [{ when = [{ path = "$.labels.test" }, { path = "$.spec.memory", equals = 1024 }] }]"#;
     sandbox.append("drover.toml", settings);
-    assert_eq!(names(""), ["legacy-100", "Mail", "db"]);
+    assert_eq!(names(""), ["legacy-100", "Mail", "db", "debian-13-9001", "debian-13-9000", "debian-13-9002"]);
     assert_has(sandbox.ok("show legacy-101").stdout, "Mail");
 
     sandbox.write(

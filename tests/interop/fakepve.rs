@@ -97,3 +97,29 @@ fn the_container_lifecycle_passes_against_fakepve_with_a_token() {
 fn the_container_lifecycle_passes_against_fakepve_with_a_password() {
     lifecycle("username = \"root@pam\"\npassword = \"secret\"\ninsecure = true");
 }
+
+/// It does not resize a VM's disks.
+#[test]
+#[ignore = "needs fakepve: run `just interop`"]
+fn vms_and_containers_are_cloned_changed_and_deleted_against_fakepve() {
+    let sandbox = Sandbox::new();
+    let pve = FakePve::start(&sandbox);
+    let settings = format!("endpoint = \"{}\"\ntoken = \"{TOKEN}\"\nca_file = \"fakepve/ca.pem\"", pve.url);
+    sandbox.write("drover.toml", format!("[providers.pve]\ntype = \"proxmox\"\n{settings}\n"));
+    let apply = |spec: &str| {
+        let source = container("base", "vmid: 800, running: false", "");
+        let copy = container("copy", "ostemplate: ~, template: \"${base.id}\", rootfs: { size: 9G }", "");
+        sandbox.write("shop.yaml", stack(&[vm("app", spec, ""), source, copy]));
+        sandbox.ok("apply -f shop.yaml --yes");
+        sandbox.ok("plan -f shop.yaml --detailed-exitcode");
+        sandbox.ok("show app --json").json()
+    };
+    let born = apply(&format!(
+        "cores: 2, ciuser: ops, sshkeys: \"{KEY_A}\", ipconfig0: ip=dhcp, net0: {{ tag: 7 }}"
+    ));
+    assert_eq!((&born["status"], &born["spec"]["sshkeys"]), (&json!("running"), &json!([KEY_A])));
+    let changed = apply("memory: 4096, net0: { tag: 8 }, running: false");
+    assert_eq!(changed["spec"]["net0"]["macaddr"], born["spec"]["net0"]["macaddr"]);
+    assert_eq!((&changed["status"], &changed["spec"]["memory"]), (&json!("stopped"), &json!(4096)));
+    assert_has(sandbox.ok("destroy -f shop.yaml --yes").stdout, "3 deleted");
+}

@@ -4,6 +4,9 @@ mod browser;
 mod fakepve;
 mod formats;
 mod page;
+mod schemas;
+mod sdks;
+mod tofu;
 
 use std::process::Command;
 
@@ -11,6 +14,13 @@ use crate::support::Output;
 
 fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this through `just interop`"))
+}
+
+/// A program that `just interop` has installed, such as `go/nomad-autoscaler`.
+fn tool(path: &str) -> std::path::PathBuf {
+    let path = std::path::Path::new(&setting("DROVER_INTEROP_TOOLS")).join(path);
+    assert!(path.exists(), "{} is missing; run this through `just interop`", path.display());
+    path
 }
 
 /// One of the scripts in this folder.

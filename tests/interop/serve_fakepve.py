@@ -28,6 +28,8 @@ async def serve(token: str, folder: Path) -> None:
     token_id, secret = token.rsplit("=", 1)
     pve.apitokens[token_id] = secret
     pve.add_node("pve2")
+    disks = {"scsi0": "local-lvm:base-9000-disk-0,size=8G", "net0": "virtio=BC:24:11:00:00:01,bridge=vmbr0"}
+    pve.add_vm(9000, "debian", template=True, config=disks | {"template": 1})
     pve.time_scale = 1
     pve.ct_secs.update(create=0.5, destroy=0.5)
     folder.mkdir(exist_ok=True)

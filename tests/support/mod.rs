@@ -51,6 +51,38 @@ pub fn container(name: &str, spec: &str, meta: &str) -> String {
     entry(name, "proxmox.lxc", &defaults, spec, meta)
 }
 
+pub fn vm(name: &str, spec: &str, meta: &str) -> String {
+    entry(
+        name,
+        "proxmox.vm",
+        &format!("node: pve1, name: {}, template: 9000", own_name(name, meta)),
+        spec,
+        meta,
+    )
+}
+
+/// An entry of one of Hetzner's other kinds, such as `network`.
+pub fn hetzner(kind: &str, name: &str, spec: &str, meta: &str) -> String {
+    let defaults = match kind {
+        "network" => "ip_range: 10.0.0.0/16, subnets: [{ ip_range: 10.0.1.0/24, network_zone: eu-central }]",
+        "firewall" => "rules: [{ direction: in, protocol: tcp, port: 22, source_ips: [0.0.0.0/0] }]",
+        "volume" => "size: 10, location: fsn1",
+        "floating_ip" => "home_location: fsn1",
+        "load_balancer" => "load_balancer_type: lb11, location: fsn1, services: [{ protocol: http }]",
+        _ => "",
+    };
+    entry(
+        name,
+        &format!("hetzner.{kind}"),
+        &format!("name: {}, {defaults}", own_name(name, meta)),
+        spec,
+        meta,
+    )
+}
+
+/// `config/hybrid.yaml`, which has every kind of machine and all that goes with one.
+pub const WHOLE: &str = include_str!("../../config/hybrid.yaml");
+
 /// A key, two servers that use it, and two containers.
 pub fn hybrid() -> String {
     stack(&[

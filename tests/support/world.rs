@@ -126,6 +126,13 @@ impl World {
         self.try_plan(yaml, &PlanOptions::default()).await.unwrap_err().to_string()
     }
 
+    /// Why a plan of `yaml` holds back the one resource that it does.
+    pub async fn hold(&self, yaml: &str) -> String {
+        let plan = self.plan(yaml).await;
+        assert_eq!(plan.held.len(), 1, "{plan:#?}\n{yaml}");
+        plan.held[0].reason.clone()
+    }
+
     pub async fn run(&mut self, plan: &Plan) -> Result<Report, Error> {
         let mut run = self.engine.apply(plan)?;
         self.events.clear();
@@ -154,6 +161,19 @@ impl World {
         let report = self.run(&plan).await.unwrap();
         assert!(report.is_success(), "{report:#?}");
         report
+    }
+
+    /// Starts to apply `manifest`, and kills the actors after `moment`. Returns whether it had ended by then.
+    pub async fn cut(&mut self, manifest: &str, moment: u64, lose_store: bool) -> bool {
+        let run = self.engine.apply(&self.plan(manifest).await).unwrap();
+        let ended =
+            tokio::time::timeout(std::time::Duration::from_millis(moment), run.finish()).await.is_ok();
+        if lose_store {
+            self.lose_store()
+        } else {
+            self.restart()
+        }
+        ended
     }
 
     pub async fn fleet(&self) -> Vec<Item> {

@@ -90,6 +90,9 @@ pub(crate) enum Command {
         /// `manifest`, `config`, or a kind such as `hetzner.server`
         #[arg(default_value = "manifest")]
         subject: String,
+        /// Print the reference page of all kinds, or of that one, instead
+        #[arg(long)]
+        markdown: bool,
     },
     /// Print a shell's completion script
     Completions {

@@ -39,7 +39,7 @@ export function showDetail(item, onClose) {
       owner: owner(item) || "unmanaged",
       kind: `${item.kind} at ${item.provider}`,
       id: item.id,
- ...(money(item.cost) && { monthly: money(item.cost) }),
+      ...(money(item.cost) && { monthly: money(item.cost) }),
       ...item.outputs,
     }),
     ...drift(item),

@@ -107,4 +107,7 @@ export const badges = (item) =>
     .map(([flag, tone]) => el(`span.badge.${tone}`, flag === "protect" ? "protected" : flag));
 
 /** @type {(cost: {monthly: number, currency: string} | null) => string} */
-export const money = (cost) => (cost?.monthly ? `${cost.monthly.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 })} ${cost.currency}` : "");
+export const money = (cost) =>
+  cost?.monthly
+    ? `${cost.monthly.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 })} ${cost.currency}`
+    : "";

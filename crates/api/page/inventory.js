@@ -14,7 +14,8 @@ const COLUMNS = [
   { title: "Address", key: address, cell: (item) => [el("code", address(item))] },
   { title: "Owner", key: owner, cell: (item) => [owner(item) || el("span.muted", "unmanaged"), ...badges(item)] },
   { title: "Monthly", key: (item) => (item.cost?.monthly ?? 0).toFixed(2), cell: (item) => [money(item.cost)] },
-  { title: "Age",
+  {
+    title: "Age",
     key: (item) => item.observed_at ?? "",
     cell: (item) => [el("span.muted.age", age(item.observed_at))],
   },
@@ -126,7 +127,8 @@ export class Inventory {
       totals.set(cost.currency, (totals.get(cost.currency) ?? 0) + cost.monthly);
     }
     const costs = [...totals].map(([currency, monthly]) => ` · ${money({ monthly, currency })} a month, before tax`);
-    byId("count").textContent = `${number(this.shown.length)} of ${number(this.entries.length)} resources${costs.join("")}`;
+    byId("count").textContent =
+      `${number(this.shown.length)} of ${number(this.entries.length)} resources${costs.join("")}`;
     byId("nothing").textContent = this.entries.length > 0 ? "Nothing matches." : "The providers show no resources.";
     byId("nothing").hidden = this.shown.length > 0;
     byId("resources").setAttribute("aria-rowcount", this.shown.length + 1);

@@ -104,6 +104,7 @@ pub(crate) fn classify(code: &str) -> Option<(ErrorClass, &'static str)> {
         }
         // It is not as it was read. The next read shows how it is.
         "server_already_attached"
+        | "server_not_attached_to_network"
         | "firewall_already_applied"
         | "firewall_resource_not_found"
         | "target_already_defined"

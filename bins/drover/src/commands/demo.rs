@@ -20,7 +20,7 @@ const PRELOAD: u32 = 1;
 pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
     let mut options = Options::new(TOKEN);
     (options.task_time, options.latency, options.preload) =
-        (Duration::from_millis(400), Duration::from_millis(10), PRELOAD);
+        (Duration::from_millis(250), Duration::from_millis(10), PRELOAD);
     let (hetzner, proxmox) = (Simulator::hetzner(&options), Simulator::proxmox(&options));
     let loopback = (Ipv4Addr::LOCALHOST, 0).into();
     let (cloud, office) = (hetzner.listen(loopback, false).await?, proxmox.listen(loopback, true).await?);
@@ -80,9 +80,14 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
         "drover apply -f demo.yaml --yes",
     )
     .await?;
-    expect(3)?;
+    expect(4)?;
     show("One inventory of both providers, with the machines that were there before.", "drover ls").await?;
-    let database = proxmox.state()["guests"][PRELOAD as usize]["vmid"].take();
+    let database = proxmox.state()["guests"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|guest| guest["config"]["hostname"] == "postgres")
+        .map(|guest| guest["vmid"].clone());
     proxmox
         .control(json!({"do": "edit", "vmid": database, "config": {"memory": "4096"}}))
         .map_err(|cause| anyhow!(cause))?;
@@ -102,11 +107,11 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
     .await?;
     fs::remove_dir_all(folder.path().join(".drover"))?;
     show(
-        "The state folder has just been deleted. Every machine carries its mark, so none is made twice.",
+        "The state folder has just been deleted. Everything carries its mark, so nothing is made twice.",
         &format!("drover apply -f demo.yaml --yes {GROWN}"),
     )
     .await?;
-    expect(4)?;
+    expect(5)?;
     show("Nothing is left to do.", &format!("drover plan -f demo.yaml --detailed-exitcode {GROWN}")).await?;
     show("Delete the stack, and only the stack.", "drover destroy -f demo.yaml --yes").await?;
     expect(0)?;

@@ -7,13 +7,14 @@ pub(crate) mod doctor;
 mod draft;
 mod follow;
 mod inspect;
+mod schema;
 mod supervise;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::CommandFactory;
-use drover_core::{Redactor, text::suggest};
+use drover_core::Redactor;
 
 use self::{
     context::Context,
@@ -21,8 +22,7 @@ use self::{
 };
 use crate::{
     cli::{Cli, Command},
-    config::{self, variables::Variables},
-    providers::TYPES,
+    config::variables::Variables,
     render,
 };
 
@@ -53,7 +53,7 @@ pub(crate) async fn run(
         Command::Doctor => doctor::run(&global, variables, redactor).await,
         Command::Demo { .. } if global.json => bail!("the demo is for reading, and has no `--json`"),
         Command::Demo { keep } => demo::run(keep, redactor).await,
-        Command::Schema { subject } => schema(&subject),
+        Command::Schema { subject, markdown } => schema::run(&subject, markdown),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "drover", &mut script);
@@ -61,20 +61,4 @@ pub(crate) async fn run(
             Ok(ExitCode::SUCCESS)
         }
     }
-}
-
-fn schema(subject: &str) -> Result<ExitCode> {
-    let kinds: Vec<_> = TYPES.iter().flat_map(|provider| provider.kinds()).collect();
-    let schemas = || kinds.iter().map(|kind| kind.schema());
-    render::json(&match (subject, schemas().find(|schema| schema.kind == subject)) {
-        (_, Some(schema)) => schema.json_schema(),
-        ("manifest", _) => drover_plan::json_schema(schemas()),
-        ("config", _) => config::json_schema(),
-        _ => {
-            let known =
-                ["manifest", "config"].into_iter().chain(schemas().map(|schema| schema.kind.as_str()));
-            bail!("there is no schema called `{subject}`; {}", suggest(subject, known))
-        }
-    })?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -216,7 +216,11 @@ impl Progress {
         let state = (self.states.borrow_mut().entry(index).or_insert_with(|| {
             let (read_at, reads) = &mut *self.first_reads.borrow_mut();
             let record = self.spared.borrow().get(&index).unwrap_or(record).clone();
-            let first_read = reads.remove(&index).map(|lookup| (*read_at, lookup));
+            // What a job waits for may have changed its resource, as deleting a network detaches a server.
+            let first_read = reads
+                .remove(&index)
+                .filter(|_| self.schedule.after[index].is_empty())
+                .map(|lookup| (*read_at, lookup));
             Rc::new(Mutex::new(State::new(
                 format!("{}-{index}", self.attempt),
                 &self.log.id,

@@ -1,6 +1,9 @@
 //! The write that makes a guest: by unpacking an archive, or as a clone.
 
+use std::sync::Arc;
+
 use drover_core::{ErrorClass, Mark, ProviderError, Spec, Step};
+use drover_http::Request;
 use serde_json::Value;
 
 use super::{
@@ -26,8 +29,15 @@ pub(super) struct Source {
 
 impl GuestKind {
     pub(super) async fn source(&self, vmid: u32) -> Result<Source, ProviderError> {
-        let guests = self.cluster.recent("/cluster/resources".to_owned(), Some(("type", "vm"))).await?;
-        let row = guests.as_array().into_iter().flatten().find(|row| number(&row["vmid"]) == Some(vmid));
+        let mut guests = self.cluster.recent("/cluster/resources".to_owned(), Some(("type", "vm"))).await?;
+        let is_it = |row: &&Value| number(&row["vmid"]) == Some(vmid);
+        if !guests.as_array().into_iter().flatten().any(|row| is_it(&row)) {
+            // It may have been made a moment ago.
+            guests = Arc::new(
+                self.cluster.api.call(Request::get("/cluster/resources").query("type", "vm")).await?,
+            );
+        }
+        let row = guests.as_array().into_iter().flatten().find(is_it);
         let of_this_sort = |row: &&Value| (row["type"] == "lxc") == (self.sort == Sort::Container);
         let Some(node) = row.filter(of_this_sort).and_then(|row| row["node"].as_str()) else {
             let noun = self.sort.noun();

@@ -163,6 +163,8 @@ impl GuestKind {
             .and_then(Value::as_str)
             .is_some_and(|text| mark::split(text).1.is_some());
         let pending = if marked { get("pending").await? } else { Value::Null };
+        let removed = pending.as_array().into_iter().flatten().filter(|row| number(&row["delete"]) > Some(0));
+        removed.filter_map(|row| row["key"].as_str()).for_each(|key| drop(config.remove(key)));
         let outgrown = correct_pending_sizes(self.sort, &mut config, &pending);
         let mut waiting = if running { outputs::waiting(&pending) } else { Vec::new() };
         let mut resource = self.describe(guest, config, running);

@@ -177,7 +177,8 @@ fn each_actor_can_panic_under_load_while_the_rest_keep_serving() {
                 );
 
                 pass(10).await;
-                world.office.order(json!({"do": "remove", "vmid": 120}));
+                let vmid: u32 = world.item("db[0]").await.id.parse().unwrap();
+                world.office.order(json!({"do": "remove", "vmid": vmid}));
                 assert_eq!(world.listen(60).await[0]["event"], "vanished", "{actor}");
                 let health = world.engine.health();
                 assert!(

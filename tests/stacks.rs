@@ -363,3 +363,52 @@ fn an_export_of_a_whole_stack_refers_by_name_and_can_build_it_again_elsewhere() 
         assert_eq!(counts(world)[..8], WHOLE_COUNTS[..8]);
     });
 }
+
+#[test]
+fn nothing_is_deleted_for_a_replacement_that_could_not_use_what_it_names() {
+    simulate(async |world| {
+        let with = |web: &str, other: &str| format!("{}{}", attached(web), server("other", other, ""));
+        let base = r#"networks: "${net.id}", volumes: "${disk[0].id}""#;
+        world.apply(&with(base, "")).await;
+        world.forget_requests();
+        assert_has(
+            world.hold(&with(r#"networks: "${net.id}", location: ash"#, "")).await,
+            "no subnet in the server's zone",
+        );
+        assert_has(
+            world
+                .hold(
+                    &with(base, "")
+                        .replace("10.0.1.0", "10.0.2.0")
+                        .replace(r#""${net.id}""#, &world.item("net").await.id),
+                )
+                .await,
+            "has an address in the subnet",
+        );
+        let moved = with(base, "").replace("size: 10, location: fsn1", "size: 10, location: nbg1");
+        assert_has(
+            &world.try_apply(&moved.replace("count: 2", "count: 1")).await.failed[0].reason,
+            "could not attach the new one",
+        );
+        assert_has(
+            world.refusal(&with(base, r#"volumes: "${disk[0].id}", image: debian-13"#)).await,
+            "both have",
+        );
+        assert_has(
+            world.refusal(&with(base, "public_net: { enable_ipv4: false, enable_ipv6: false }")).await,
+            "needs a network",
+        );
+        assert_eq!((world.cloud.count("DELETE /servers*"), world.cloud.count("POST */detach")), (0, 0));
+    });
+}
+
+#[test]
+fn a_plan_says_that_ending_backups_deletes_them() {
+    simulate(async |world| {
+        world.apply(&stack(&[server("web", "backups: true", "")])).await;
+        assert_has(
+            &world.plan(&stack(&[server("web", "", "")])).await.notices[0].message,
+            "deletes the backups",
+        );
+    });
+}

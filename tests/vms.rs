@@ -143,6 +143,8 @@ fn a_migration_is_neither_drift_nor_a_reason_to_replace() {
         world.apply(&app("onboot: true")).await;
         world.apply(&app("onboot: true, node: pve3")).await;
         assert_eq!(world.writes(), ["POST /nodes/pve3/qemu/100/config"]);
+        world.office.order(json!({"do": "migrate", "vmid": 100, "node": "pve2"}));
+        assert!(world.plan(&app("onboot: true, full: false")).await.is_empty());
     });
 }
 
@@ -174,6 +176,7 @@ fn what_the_template_rules_out_is_held_by_the_plan() {
             ("template: 9002, node: pve2", "local storage `local-lvm`"),
             ("storage: local", "not set to hold"),
             ("cicustom: \"user=local:snippets/typo.yaml\"", "no snippet"),
+            ("pool: nope", "no pool `nope`"),
             ("node: pve9", "no such `node`"),
         ];
         for (spec, cause) in cases {
@@ -189,6 +192,8 @@ fn what_the_template_rules_out_is_held_by_the_plan() {
             "a clone cannot take `password`",
         );
         world.apply(&app("scsi0: 20G")).await;
+        assert_has(world.hold(&app("scsi1: 5G")).await, "give its `storage`");
+        assert_has(world.refusal(&app("pool: lab")).await, "do that in Proxmox first");
         assert_has(world.refusal(&app("scsi0: 10G")).await, "cannot shrink");
     });
 }

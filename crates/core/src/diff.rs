@@ -155,7 +155,8 @@ impl Differ<'_> {
                     Origin::Recovered => sides.recorded.is_some(),
                     Origin::Adopted => sides.recorded.is_some() && sides.seen.is_some(),
                 };
-                if remembered && wanted != recorded {
+                let moved = sides.seen.is_some() && sides.recorded.is_some() && sides.seen != sides.recorded;
+                if remembered && wanted != recorded && !moved {
                     self.compare(path, sides.seen.or(recorded), wanted, true);
                 }
             }

@@ -70,6 +70,11 @@ pub trait Kind: Send + Sync + 'static {
         None
     }
 
+    /// What someone who approves these changes in place should know.
+    fn caution(&self, _changes: &[FieldChange]) -> Option<String> {
+        None
+    }
+
     /// Why `resource` cannot be deleted as it is, if so.
     fn refuse_delete(&self, _resource: &Resource) -> Option<String> {
         None
@@ -165,6 +170,8 @@ impl Probe {
 pub struct Proposal {
     /// The fields to set: all that are declared for a new resource, and otherwise those that change.
     pub spec: Spec,
+    /// All that is declared, changed or not.
+    pub whole: Spec,
     /// The resource that is changed in place, unless a new one is made.
     pub changed: Option<Resource>,
     /// The ID of the resource that is deleted first.
@@ -176,7 +183,7 @@ pub struct Proposal {
 impl Proposal {
     /// A new resource, to be made now.
     pub fn new(spec: Spec) -> Self {
-        Self { spec, changed: None, replaced: None, early: false }
+        Self { whole: spec.clone(), spec, changed: None, replaced: None, early: false }
     }
 
     /// The value of `field`, if it is to be set and is known.

@@ -77,6 +77,10 @@ pub(crate) trait Rules: Send + Sync + 'static {
         None
     }
 
+    fn caution(_changes: &[FieldChange]) -> Option<String> {
+        None
+    }
+
     fn monthly_cost(_spec: &Spec, _prices: &Value) -> Option<f64> {
         Some(0.0)
     }
@@ -203,6 +207,10 @@ impl<R: Rules> Kind for Standard<R> {
 
     fn refuse_change(&self, change: &FieldChange, _resource: &Resource) -> Option<String> {
         R::refuse_change(change)
+    }
+
+    fn caution(&self, changes: &[FieldChange]) -> Option<String> {
+        R::caution(changes)
     }
 
     fn refuse_delete(&self, resource: &Resource) -> Option<String> {

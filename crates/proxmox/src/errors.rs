@@ -57,6 +57,7 @@ impl Dialect for ProxmoxDialect {
                 ErrorClass::Denied,
                 "; the credentials were refused, so check `token`, or `username` and `password`",
             ),
+            403 if text.contains("does not exist") => (ErrorClass::Rejected, ""),
             403 => (
                 ErrorClass::Denied,
                 "; grant the privilege to the user and, with privilege separation, to its token",

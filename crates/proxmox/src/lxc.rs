@@ -23,7 +23,7 @@ pub(crate) struct LxcSpec {
     #[schemars(range(min = 100, max = 999_999_999), extend("x-change" = "birth", "x-kept" = true))]
     template: Option<u32>,
     /// Whether a clone is a full copy. Without this it is linked to its template, unless `storage` is given.
-    #[schemars(extend("x-change" = "birth", "x-kept" = true))]
+    #[schemars(extend("x-change" = "nothing"))]
     full: Option<bool>,
     /// Its host name.
     hostname: Option<String>,
@@ -98,7 +98,7 @@ pub(crate) struct LxcSpec {
     /// What the console attaches to.
     #[schemars(extend("enum" = ["shell", "console", "tty"], "default" = "tty"))]
     cmode: Option<String>,
-    /// The resource pool to create it in. A later move is no difference.
+    /// The resource pool to create it in. A later move is no difference, and a change here is refused.
     #[schemars(extend("x-change" = "birth", "x-kept" = true))]
     pool: Option<String>,
     /// Root's password.

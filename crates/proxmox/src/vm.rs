@@ -22,12 +22,12 @@ pub(crate) struct VmSpec {
     #[schemars(range(min = 100, max = 999_999_999), extend("x-change" = "birth", "x-needed" = true, "x-kept" = true))]
     template: Option<u32>,
     /// Whether it is a full copy. Without this it is linked to its template, unless `storage` is given.
-    #[schemars(extend("x-change" = "birth", "x-kept" = true))]
+    #[schemars(extend("x-change" = "nothing"))]
     full: Option<bool>,
     /// The storage for a full copy, and for new disks that name none.
     #[schemars(extend("x-change" = "nothing"))]
     storage: Option<String>,
-    /// The resource pool to create it in. A later move is no difference.
+    /// The resource pool to create it in. A later move is no difference, and a change here is refused.
     #[schemars(extend("x-change" = "birth", "x-kept" = true))]
     pool: Option<String>,
     /// Its name, which cloud-init makes its host name.
@@ -72,7 +72,7 @@ pub(crate) struct VmSpec {
     #[schemars(extend("x-kept" = true, "x-shorthand" = true))]
     agent: Option<Agent>,
     /// Its kind of operating system, such as `l26` for Linux.
-    #[schemars(extend("x-kept" = true))]
+    #[schemars(extend("x-kept" = true, "enum" = ["l26", "l24", "win11", "win10", "win8", "win7", "wvista", "w2k8", "w2k3", "w2k", "wxp", "solaris", "other"]))]
     ostype: Option<String>,
     /// Its firmware.
     #[schemars(extend("x-kept" = true, "default" = "seabios", "enum" = ["seabios", "ovmf"]))]

@@ -95,7 +95,7 @@ pub enum OnChange {
     /// The resource is replaced.
     Replace,
     /// The field applies at creation, and cannot be read back or may move later. The resource is
-    /// replaced only when the declaration differs both from the recorded one and from what is seen.
+    /// replaced only when the declaration differs from the recorded one, and the value has not moved since.
     Birth,
     /// Nothing: the field only tunes how other changes are made.
     Nothing,

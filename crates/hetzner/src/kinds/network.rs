@@ -1,14 +1,18 @@
 //! `hetzner.network`.
 
+use std::net::IpAddr;
+
 use async_trait::async_trait;
 use drover_core::{
-    FieldChange, Next, Path, Problem, ProviderError, Resource, Schema, Spec, Step, Update, value::untyped,
+    FieldChange, Next, Path, Problem, Proposal, ProviderError, Resource, Schema, Spec, Step, Update,
+    value::untyped,
 };
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use crate::{
+    api::Api,
     cidr,
     collection::{Collection, StepExt},
     ids::each,
@@ -157,6 +161,33 @@ impl Rules for Network {
             members::check_own(&networks.api, network, plural, &network.private[plural]).await?;
         }
         Ok(None)
+    }
+
+    /// A subnet cannot go while an address in it is in use.
+    async fn vet(api: &Api, proposal: &Proposal) -> Result<(), ProviderError> {
+        let (Some(network), Some(subnets), false) =
+            (&proposal.changed, proposal.known("subnets"), proposal.early)
+        else {
+            return Ok(());
+        };
+        let old = network.spec.get("subnets").into_iter().flat_map(each);
+        let doomed: Vec<IpNet> = old
+            .filter(|old| !each(subnets).any(|new| new == *old))
+            .filter_map(|old| cidr::parse(&old["ip_range"]))
+            .collect();
+        for id in each(&network.private["servers"]).filter(|_| !doomed.is_empty()) {
+            let server = api.entry("servers", &id.to_string(), None).await?;
+            let nets =
+                each(&server["private_net"]).filter(|net| net["network"].as_u64() == network.id.parse().ok());
+            let mut addresses = nets.filter_map(|net| net["ip"].as_str()?.parse::<IpAddr>().ok());
+            if let Some(range) = addresses.find_map(|ip| doomed.iter().find(|range| range.contains(&ip))) {
+                return Err(ProviderError::rejected(format!(
+                    "server {} has an address in the subnet {range}; keep that subnet, or take the server out of the network first",
+                    server["name"]
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn normalize(field: &str, value: &mut Value) -> Result<(), Problem> {

@@ -2,15 +2,16 @@
 
 use async_trait::async_trait;
 use drover_core::{
-    FieldChange, Next, Problem, ProviderError, Resource, Schema, Spec, Step, Update,
+    FieldChange, Next, Problem, Proposal, ProviderError, Resource, Schema, Spec, Step, Update,
     value::{scalar_text, untyped},
 };
+use drover_http::Request;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::decode,
+    api::{Api, decode},
     collection::{Collection, StepExt},
     kind::Rules,
     labels::Labels,
@@ -46,6 +47,11 @@ struct Outputs {
     linux_device: Option<String>,
 }
 
+/// The ID of the server that has `volume`, or null.
+pub(super) fn holder(volume: &Value) -> &Value {
+    volume.get("assignee").map_or(&volume["server"], |assignee| &assignee["id"])
+}
+
 #[async_trait]
 impl Rules for Volume {
     const PLURAL: &'static str = "volumes";
@@ -55,7 +61,7 @@ impl Rules for Volume {
     }
 
     fn observe(item: &Value, resource: &mut Resource) -> Result<(), ProviderError> {
-        let server = item.get("assignee").map_or(&item["server"], |assignee| &assignee["id"]);
+        let server = holder(item);
         resource.status = if server.is_null() { decode(&item["status"])? } else { "attached".to_owned() };
         resource.busy = (item["status"] == "creating").then(|| "it is being created".to_owned());
         resource.spec = untyped(
@@ -85,6 +91,20 @@ impl Rules for Volume {
         let Some(server) = volume.private["server"].as_u64() else { return Ok(None) };
         members::check_own(&volumes.api, volume, "servers", &json!([server])).await?;
         Ok(Some(volumes.action(&volume.id, "detach", Value::Null).locking("servers", &server.to_string())))
+    }
+
+    /// Its data goes with it, so it is not replaced under a server that could not take the new one.
+    async fn vet(api: &Api, proposal: &Proposal) -> Result<(), ProviderError> {
+        let Some(id) = proposal.replaced.as_ref().filter(|_| !proposal.early) else { return Ok(()) };
+        let volume = api.call(Request::get(format!("/volumes/{id}"))).await?["volume"].take();
+        let moves = proposal.text("location").is_some_and(|location| volume["location"]["name"] != location);
+        match holder(&volume) {
+            server if moves && !server.is_null() => Err(ProviderError::rejected(format!(
+                "server {server} in {} has it, and could not attach the new one; take it out of that server's `volumes`, or move both",
+                volume["location"]["name"]
+            ))),
+            _ => Ok(()),
+        }
     }
 
     fn expand(field: &str, value: &mut Value) -> Result<(), Problem> {

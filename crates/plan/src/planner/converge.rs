@@ -50,6 +50,7 @@ impl<'a> Planner<'a> {
         };
         let outcome = self.resolve(declared, &**kind).and_then(|spec| {
             let subject = Subject { declared, kind: &**kind, spec, located };
+            self.check_unshared(&subject)?;
             match &located.found {
                 Found::Nothing(remark) => self.create(subject, remark.clone()),
                 Found::Resource(resource, claim) => self.existing(subject, resource, *claim),
@@ -219,6 +220,7 @@ impl<'a> Planner<'a> {
         for cause in changes.iter().filter_map(|change| kind.refuse_change(change, resource)) {
             self.reject(address, format!("`{address}`: {cause}"), "")?;
         }
+        kind.caution(&changes).into_iter().for_each(|caution| self.notice(address, caution));
         self.update(subject, resource, claim, changes);
         Ok(())
     }
@@ -334,6 +336,18 @@ impl<'a> Planner<'a> {
             self.schedule.known.extend(settled.then(|| (address.clone(), attributes.clone())));
             self.attributes.insert(address.clone(), attributes);
         }
+    }
+
+    /// Refuses a unique value that two declarations reach through references, where the loader cannot see it.
+    fn check_unshared(&mut self, subject: &Subject<'a, '_>) -> Result<(), String> {
+        let Declared { address, provider, kind, .. } = subject.declared;
+        for (field, value) in subject.kind.unique_values(&subject.spec) {
+            if let Some(other) = self.claims.insert((provider, kind, field.clone(), value.clone()), address) {
+                let message = format!("`{other}` and `{address}` both have `{value}` in `{field}`");
+                self.reject(address, message, "only one can")?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes sure that the names and IDs which `subject` wants are free, or will be in time.

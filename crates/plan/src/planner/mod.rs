@@ -109,6 +109,8 @@ struct Planner<'a> {
     /// The strays that this plan deletes.
     doomed_strays: HashMap<Key<'a>, usize>,
     holders: HashMap<(&'a str, &'a str), Holders<'a>>,
+    /// Who declares each unique value, by provider, kind, field and value.
+    claims: HashMap<(&'a str, &'a str, String, String), &'a Address>,
     attributes: BTreeMap<Address, Attributes>,
     /// The addresses, and bare names, that will not be as declared after this plan.
     stuck: HashSet<Address>,
@@ -140,6 +142,7 @@ impl<'a> Planner<'a> {
             owners: HashMap::new(),
             doomed_strays: HashMap::new(),
             holders: HashMap::new(),
+            claims: HashMap::new(),
             attributes: BTreeMap::new(),
             stuck: HashSet::new(),
             order: Builder::default(),

@@ -298,6 +298,9 @@ pub(super) fn refuse_change(change: &FieldChange, resource: &Resource) -> Option
     {
         return Some(format!("`{}` holds a CD-ROM or the cloud-init drive; use a free slot", path.field()));
     }
+    if path.field() == "pool" {
+        return Some(format!("Drover does not move a guest to the pool {new}; do that in Proxmox first"));
+    }
     let [field, key] = path.keys() else { return None };
     let is_bind = resource.spec.get(field).is_some_and(|volume| volume["storage"].is_null());
     match key.as_str() {

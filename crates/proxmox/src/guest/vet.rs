@@ -46,6 +46,23 @@ impl GuestKind {
             let storages = self.storages_of(node).await?;
             wanted.iter().try_for_each(|name| self.check_storage(node, &storages, name))?;
         }
+        let vague = proposal.spec.iter().find(|(field, volume)| {
+            let placed = !volume["storage"].is_null()
+                || !volume["volume"].is_null()
+                || proposal.whole.contains_key("storage");
+            changed.is_some() && is_volume(field) && is_new(field) && volume.is_object() && !placed
+        });
+        if let Some((field, _)) = vague {
+            return no(format!("it has no `{field}` yet; give its `storage` and `size`"));
+        }
+        if let Some(pool) = proposal.text("pool") {
+            let pools = self.cluster.recent("/pools".to_owned(), None).await?;
+            if pools.as_array().is_some_and(|pools| !pools.is_empty())
+                && row(&pools, "poolid", pool).is_none()
+            {
+                return no(format!("there is no pool `{pool}` that the credentials may see"));
+            }
+        }
         let snippets = proposal.spec.get("cicustom").and_then(Value::as_object).into_iter().flatten();
         for snippet in snippets.filter_map(|(_, volume)| known_text(volume)) {
             self.check_file(node, snippet, "snippets", "snippet").await?;

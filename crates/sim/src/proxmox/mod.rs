@@ -28,6 +28,7 @@ use crate::{
 };
 
 const NODES: [&str; 3] = ["pve1", "pve2", "pve3"];
+const POOL: &str = "lab";
 const TICKET_LIFE: Duration = Duration::from_secs(2 * 3600);
 
 type Params = BTreeMap<String, String>;
@@ -215,6 +216,10 @@ impl Cluster {
                 );
             }
             ("GET", ["access", "permissions"]) => return Ok(self.permissions()),
+            ("GET", ["pools"]) => return Ok(json!([{"poolid": POOL}])),
+            ("POST", _) if let Some(pool) = params.get("pool").filter(|pool| *pool != POOL) => {
+                return Err(forbidden(&format!("pool '{pool}' does not exist")));
+            }
             ("GET", ["nodes"]) => return Ok(self.nodes()),
             ("GET", ["cluster", "resources"]) => return Ok(self.resources()),
             ("GET", ["cluster", "nextid"]) => return self.next_id(&params),

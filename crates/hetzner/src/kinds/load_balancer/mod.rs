@@ -269,6 +269,13 @@ impl Rules for LoadBalancer {
     }
 
     async fn vet(api: &Api, proposal: &Proposal) -> Result<(), ProviderError> {
+        if let Some((location, zone)) = proposal.text("location").zip(proposal.text("network_zone"))
+            && api.entry("locations", location, None).await?["network_zone"] != zone
+        {
+            return Err(ProviderError::rejected(format!(
+                "{location} is not in the zone {zone}; keep one of the two"
+            )));
+        }
         let field =
             |name: &str| proposal.spec.get(name).or_else(|| proposal.changed.as_ref()?.spec.get(name));
         let Some(name) = field("load_balancer_type").filter(|name| is_known(name)).and_then(Value::as_str)

@@ -1,6 +1,6 @@
 //! A balancer's services and targets. A spec holds them without what is the default, and the API with it.
 
-use drover_core::{Path, Problem, value::untyped};
+use drover_core::{Path, Problem, Selector, value::untyped};
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
@@ -217,7 +217,12 @@ pub(super) fn normalize_target(at: &Path, target: &mut Value) -> Result<(), Prob
         ["ip"] if target["use_private_ip"] != true => {
             cidr::normalize_address(&at.join("ip"), &mut target["ip"])
         }
-        ["label_selector"] => Ok(()),
+        ["label_selector"] => match target["label_selector"].as_str().map(str::parse::<Selector>) {
+            Some(Err(cause)) => {
+                Err(Problem::new(at.join("label_selector"), cause, "write it like `role=web`"))
+            }
+            _ => Ok(()),
+        },
         _ => Err(Problem::new(
             at.clone(),
             "a target is one of `server`, `label_selector` and `ip`",

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use drover_core::{
-    Discovery, Next, Problem, Proposal, ProviderError, Resource, Schema, Spec, Step, Update,
+    Discovery, FieldChange, Next, Problem, Proposal, ProviderError, Resource, Schema, Spec, Step, Update,
     text::is_hostname,
     value::{flatten, is_known, typed},
 };
@@ -176,6 +176,29 @@ impl Rules for Server {
             _ => {}
         }
         Ok(())
+    }
+
+    fn validate(spec: &Spec) -> Vec<Problem> {
+        let count = |field: &str| spec.get(field).map_or(0, |list| list.as_array().map_or(1, Vec::len));
+        let hidden = spec
+            .get("public_net")
+            .is_some_and(|net| net["enable_ipv4"] == false && net["enable_ipv6"] == false);
+        let cut_off =
+            (hidden && count("networks") == 0 && spec.get("running") == Some(&true.into())).then(|| {
+                Problem::new(
+                    "public_net",
+                    "a server with no public address needs a network to start",
+                    "add `networks`",
+                )
+            });
+        let crowded = (count("firewalls") > 5)
+            .then(|| Problem::new("firewalls", "a server takes five firewalls", "merge some"));
+        cut_off.into_iter().chain(crowded).collect()
+    }
+
+    fn caution(changes: &[FieldChange]) -> Option<String> {
+        let ends = changes.iter().any(|change| change.path.field() == "backups" && change.new != true);
+        ends.then(|| "turning `backups` off deletes the backups that it has".to_owned())
     }
 
     /// A volume has one server, so one that moves is detached there before it is attached here.

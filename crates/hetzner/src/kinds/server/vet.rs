@@ -83,16 +83,40 @@ pub(super) async fn vet(api: &Api, proposal: &Proposal) -> Result<(), ProviderEr
             .filter_map(Value::as_str)
         {
             let found = api.entry(catalogue, reference, None).await?;
-            if let Some((there, here)) = found["location"]["name"]
-                .as_str()
-                .zip(proposal.text("location"))
-                .filter(|(there, here)| there != here && here.parse::<u64>().is_err())
-            {
-                return Err(ProviderError::rejected(format!(
-                    "volume {reference} is in {there}, and cannot be attached in {here}"
-                )));
-            }
+            check_usable(api, proposal, field, &found).await?;
         }
     }
     Ok(())
+}
+
+/// Whether the server that takes another's place could use `found`, which its `field` names.
+async fn check_usable(
+    api: &Api,
+    proposal: &Proposal,
+    field: &str,
+    found: &Value,
+) -> Result<(), ProviderError> {
+    let place = match proposal.text("location") {
+        Some(location) => api.entry("locations", location, None).await?,
+        None => Value::Null,
+    };
+    let (name, here) = (&found["name"], &place["name"]);
+    let is_another = |server: &&Value| !server.is_null() && Some(server.to_string()) != proposal.replaced;
+    let holder = crate::kinds::volume::holder(found);
+    let in_zone = |subnet: &Value| place.is_null() || subnet["network_zone"] == place["network_zone"];
+    Err(ProviderError::rejected(match field {
+        "volumes" if !place.is_null() && found["location"]["name"] != *here => {
+            format!("volume {name} is in {}, and cannot be attached in {here}", found["location"]["name"])
+        }
+        "volumes" if is_another(&holder) => {
+            format!("volume {name} is attached to server {holder}; take it off there first")
+        }
+        "networks" if !each(&found["subnets"]).any(in_zone) => {
+            format!("network {name} has no subnet in the server's zone")
+        }
+        "placement_group" if each(&found["servers"]).filter(is_another).count() >= 10 => {
+            format!("placement group {name} is full")
+        }
+        _ => return Ok(()),
+    }))
 }

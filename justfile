@@ -8,7 +8,7 @@ default:
 # Everything that CI runs
 ci: lint test interop
 
-# Formatting, lints and docs, with warnings denied. Needs biome
+# Formatting, lints and docs, with warnings denied. Needs biome and Go
 lint: python
     cargo fmt --all --check
     cargo check --workspace --locked
@@ -19,6 +19,7 @@ lint: python
     "{{ tools }}/python/bin/ruff" check --no-cache tests
     "{{ tools }}/python/bin/ruff" format --no-cache --check tests
     "{{ tools }}/python/bin/shellcheck" .ci/run
+    test -z "$(gofmt -l tests)" && go vet tests/interop/csi.go
     biome ci --error-on-warnings
 
 # The tests that need only Rust
@@ -27,7 +28,7 @@ test:
 
 # The tests against programs that others wrote. Needs Chromium, chromedriver, Go and micromamba. DROVER_SPECS
 # names a folder with the providers' schemas, without which the test that needs them is skipped.
-interop filter="": python (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
+interop filter="": python nomad (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
     @test -n "${DROVER_SPECS:-}" || echo "DROVER_SPECS is not set: requests and replies are NOT checked against the schemas"
     DROVER_INTEROP_TOOLS="{{ tools }}" DROVER_INTEROP_PYTHON="{{ tools }}/python/bin/python" \
         cargo test --workspace --locked --test suite -- --ignored {{ filter }} $(test -n "${DROVER_SPECS:-}" || echo --skip interop::schemas)
@@ -41,9 +42,10 @@ docs:
 screenshots:
     DROVER_SCREENSHOTS="$PWD/docs" cargo test --workspace --locked --test suite -- --ignored the_demo_serves_it
 
-# Time, requests and memory, against the targets
-bench part="":
-    cargo bench -p drover --locked -- {{ part }}
+# Time, requests and memory, against the targets. Needs Go and micromamba
+bench part="": nomad
+    cargo build --release --locked -p drover-hcloud-server
+    DROVER_INTEROP_TOOLS="{{ tools }}" cargo bench -p drover --locked -- {{ part }}
 
 # The whole job, against built-in simulators
 demo:
@@ -53,6 +55,9 @@ demo:
 python:
     test -x "{{ tools }}/python/bin/pip" || python3 -m venv "{{ tools }}/python"
     "{{ tools }}/python/bin/pip" install --quiet --requirement tests/interop/requirements.txt
+
+[private]
+nomad: (conda "nomad" "nomad") (go "hashicorp/nomad-autoscaler" "v0.5.0")
 
 [private]
 conda name package:

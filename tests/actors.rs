@@ -12,7 +12,7 @@ use drover_actors::{Engine, EventKind};
 use drover_core::*;
 use serde_json::json;
 
-use crate::support::*;
+use crate::support::{Machines, *};
 
 const ACTORS: [&str; 5] = ["executor", "inventory", "poller", "provider:cloud", "provider:office"];
 

@@ -238,3 +238,29 @@ fn schemas_and_completions_need_no_config() {
     assert_has(sandbox.ok("schema config").stdout, "fingerprints");
     assert_has(sandbox.ok("completions bash").stdout, "--allow-destroy");
 }
+
+#[test]
+fn a_pool_is_shown_and_scaled_alike_alone_and_through_a_supervisor() {
+    let sandbox = Sandbox::new();
+    sandbox.configure_api("");
+    sandbox.write("pool.yaml", include_str!("../config/pool.yaml"));
+    assert_has(sandbox.run("scale workers 1").exits(1).stderr, "there is no pool");
+    sandbox.ok("apply -f pool.yaml --yes");
+    let check = |size: usize| {
+        assert_has(sandbox.ok(&format!("scale workers {size}")).stdout, "from hetzner.server at `cloud`");
+        let pools = sandbox.ok("pools --json").json();
+        assert_eq!((&pools[0]["ready"], sandbox.cloud.machines().len()), (&size.into(), size - 2));
+        assert_has(sandbox.ok("pools batch/workers").stdout, &format!("it was scaled to {size} by hand"));
+        assert_has(sandbox.run("scale worker 3").exits(1).stderr, "batch/workers");
+        assert_has(sandbox.run("scale workers 11").exits(1).stderr, "from 1 to 10");
+        assert_has(sandbox.run("wait nomad.csi_plugin demo").exits(1).stderr, "NOMAD_ADDR");
+        sandbox.ok("plan -f pool.yaml --detailed-exitcode");
+    };
+    check(3);
+    let supervisor = sandbox.supervise("run");
+    check(4);
+    let metrics = supervisor.request("GET /metrics").send().unwrap().text().unwrap();
+    assert_has(metrics, "drover_pool_ready{pool=\"batch/workers\"} 4");
+    sandbox.ok("destroy -f pool.yaml --yes");
+    assert_eq!(sandbox.cloud.machines().len() + sandbox.office.machines().len(), 0);
+}

@@ -98,7 +98,7 @@ fn the_container_lifecycle_passes_against_fakepve_with_a_password() {
     lifecycle("username = \"root@pam\"\npassword = \"secret\"\ninsecure = true");
 }
 
-/// It neither resizes a VM's disks nor unsets its keys.
+/// It does not resize a VM's disks.
 #[test]
 #[ignore = "needs fakepve: run `just interop`"]
 fn vms_and_containers_are_cloned_changed_and_deleted_against_fakepve() {
@@ -118,7 +118,7 @@ fn vms_and_containers_are_cloned_changed_and_deleted_against_fakepve() {
         format!("cores: 2, ciuser: ops, sshkeys: \"{KEY_A}\", ipconfig0: ip=dhcp, net0: {{ tag: 7 }}");
     let born = apply(&first);
     assert_eq!((&born["status"], &born["spec"]["sshkeys"]), (&json!("running"), &json!([KEY_A])));
-    let changed = apply(&format!("{}, memory: 4096, running: false", first.replace("tag: 7", "tag: 8")));
+    let changed = apply("memory: 4096, net0: { tag: 8 }, running: false");
     assert_eq!(changed["spec"]["net0"]["macaddr"], born["spec"]["net0"]["macaddr"]);
     assert_eq!((&changed["status"], &changed["spec"]["memory"]), (&json!("stopped"), &json!(4096)));
     assert_has(sandbox.ok("destroy -f shop.yaml --yes").stdout, "3 deleted");

@@ -1,8 +1,10 @@
 //! Tests against programs that others wrote. `just interop` installs those and runs these.
 
+mod agents;
 mod browser;
 mod fakepve;
 mod formats;
+mod nomad;
 mod page;
 mod schemas;
 mod sdks;

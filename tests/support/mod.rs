@@ -1,9 +1,11 @@
 //! Harnesses, and pieces of manifests.
 
+mod cluster;
 mod sandbox;
 mod supervisor;
 mod world;
 
+pub use cluster::{CLOUD, OFFICE, pool};
 pub use sandbox::{Output, Sandbox};
 pub use supervisor::{API_TOKEN, Supervisor, eventually, signal};
 pub use world::{World, pass, simulate, simulate_with};

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use drover_actors::{Engine, Error, Event, FleetFilter, Item, Plan, PlanOptions, Report, Store};
 use drover_hetzner::{Hetzner, HetznerConfig};
 use drover_http::{Transport, TransportError};
+use drover_nomad::{Nomad, NomadConfig};
+use drover_pools::Pools;
 use drover_proxmox::{Proxmox, ProxmoxConfig};
 use drover_sim::{Options, Simulator};
 use serde_json::{Value, json};
@@ -27,6 +29,10 @@ impl Transport for InProcess {
 pub struct World {
     pub cloud: Simulator,
     pub office: Simulator,
+    /// It is a provider only after [`World::add_nomad`].
+    pub nomad: Simulator,
+    pub pools: Pools,
+    pub(super) has_nomad: bool,
     pub cloud_config: HetznerConfig,
     pub office_config: ProxmoxConfig,
     pub store: Store,
@@ -51,6 +57,9 @@ pub fn simulate_with(tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mu
         let mut world = World {
             cloud: Simulator::hetzner(&options),
             office: Simulator::proxmox(&options),
+            nomad: Simulator::nomad(&options),
+            pools: Pools::new(),
+            has_nomad: false,
             cloud_config: HetznerConfig::new(TOKEN).endpoint("http://127.0.0.1/v1"),
             office_config: ProxmoxConfig::new("http://127.0.0.1").token(TOKEN),
             engine: Engine::builder(store.clone()).start_local(),
@@ -74,7 +83,13 @@ impl World {
 
     /// Drops the actors where they stand, as a killed process would, and starts new ones on the same store.
     pub fn restart(&mut self) {
-        let builder = Engine::builder(self.store.clone());
+        self.pools = Pools::new();
+        let mut builder = Engine::builder(self.store.clone()).controller(self.pools.clone());
+        if self.has_nomad {
+            let (config, transport) =
+                (NomadConfig::new("http://127.0.0.1"), Arc::new(InProcess(self.nomad.clone())));
+            builder = builder.provider("nomad", Nomad::with_transport(&config, transport).unwrap());
+        }
         let builder = if self.watching { builder.watch() } else { builder };
         self.engine =
             builder.provider("cloud", self.hetzner()).provider("office", self.proxmox()).start_local();
@@ -189,7 +204,7 @@ impl World {
     }
 
     pub fn forget_requests(&self) {
-        [&self.cloud, &self.office]
+        [&self.cloud, &self.office, &self.nomad]
             .iter()
             .for_each(|simulator| simulator.order(json!({"do": "reset_requests"})));
     }

@@ -83,6 +83,15 @@ pub(crate) enum Command {
     Export(ExportArgs),
     /// Stop managing resources, and leave them as they are
     Release(ReleaseArgs),
+    /// Show each pool's size, and the reason for it
+    Pools {
+        /// Only this pool, with its sources and machines: an address such as `workers` or `shop/workers`
+        pool: Option<String>,
+    },
+    /// Resize a pool by hand, and wait until it has that many machines
+    Scale(ScaleArgs),
+    /// Wait until something that is only read, such as a CSI plugin, is as wanted
+    Wait(WaitArgs),
     /// Check the config, and each provider's reach, TLS, permissions and quota
     Doctor,
     /// Print a JSON Schema, for editors
@@ -263,4 +272,48 @@ pub(crate) struct OpsArgs {
     /// How many to list, newest first
     #[arg(long, short = 'n', default_value_t = 50)]
     pub(crate) limit: u32,
+}
+
+#[derive(Args)]
+pub(crate) struct ScaleArgs {
+    /// The pool's address, such as `workers` or `shop/workers`
+    pub(crate) pool: String,
+    /// How many machines it is to have, from its `min` to its `max`
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) size: u32,
+    /// Drain nodes even if their work would fit nowhere else
+    #[arg(long)]
+    pub(crate) force: bool,
+    /// Confirm that its machines that cannot be seen at this provider are really gone
+    #[arg(long, value_name = "PROVIDER")]
+    pub(crate) confirm_gone: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct WaitArgs {
+    /// `nomad.csi_plugin` or `nomad.node`
+    pub(crate) kind: String,
+    /// Its ID
+    pub(crate) id: String,
+    /// What to wait for; a node is healthy when it is ready and eligible
+    #[arg(long = "for", default_value = "healthy", value_name = "STATE")]
+    pub(crate) goal: Goal,
+    /// How long to wait; 0s looks once
+    #[arg(long, default_value = "20m", value_name = "DURATION", value_parser = parse_duration)]
+    pub(crate) timeout: Duration,
+    /// How many healthy controllers will do, in place of all that are expected
+    #[arg(long, value_name = "N")]
+    pub(crate) min_controllers: Option<u32>,
+    /// How many healthy nodes will do, in place of all that are expected
+    #[arg(long, value_name = "N")]
+    pub(crate) min_nodes: Option<u32>,
+    /// The provider, by its name in the config [default: the only one with this kind]
+    #[arg(long, short)]
+    pub(crate) provider: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Goal {
+    Registered,
+    Healthy,
 }

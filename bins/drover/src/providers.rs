@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use drover_actors::Controller;
 use drover_core::{Kind, Problem, Provider, Shape};
 use drover_hetzner::{Hetzner, HetznerConfig};
+use drover_nomad::{Nomad, NomadConfig};
+use drover_plan::Catalog;
+use drover_pools::Pools;
 use drover_proxmox::{Proxmox, ProxmoxConfig};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -17,17 +21,20 @@ pub(crate) struct ProviderType {
     placeholder: fn() -> Value,
     /// The variables of the provider's own tools, each with the key that it sets. The first that is set wins.
     pub(crate) variables: &'static [(&'static str, &'static str)],
+    /// The keys of which one must be set that way for there to be such a provider.
+    pub(crate) essential: &'static [&'static str],
     /// How to set one up from those.
     pub(crate) advice: &'static str,
 }
 
-pub(crate) const TYPES: [ProviderType; 2] = [
+pub(crate) const TYPES: [ProviderType; 3] = [
     ProviderType {
         name: "hetzner",
         shape: Shape::of::<HetznerConfig>,
         build: |settings| Ok(Arc::new(Hetzner::new(&typed(settings)?)?)),
         placeholder: || json!({"token": "unused"}),
         variables: &[("HCLOUD_TOKEN", "token"), ("HCLOUD_ENDPOINT", "endpoint")],
+        essential: &["token"],
         advice: "HCLOUD_TOKEN",
     },
     ProviderType {
@@ -45,9 +52,36 @@ pub(crate) const TYPES: [ProviderType; 2] = [
             ("PROXMOX_VE_PASSWORD", "password"),
             ("PROXMOX_VE_INSECURE", "insecure"),
         ],
+        essential: &["token", "password"],
         advice: "PROXMOX_VE_ENDPOINT and PROXMOX_VE_API_TOKEN",
     },
+    ProviderType {
+        name: "nomad",
+        shape: Shape::of::<NomadConfig>,
+        build: |settings| Ok(Arc::new(Nomad::new(&typed(settings)?)?)),
+        placeholder: || json!({}),
+        variables: &[
+            ("NOMAD_ADDR", "endpoint"),
+            ("NOMAD_TOKEN", "token"),
+            ("NOMAD_REGION", "region"),
+            ("NOMAD_HTTP_AUTH", "http_auth"),
+            ("NOMAD_CACERT", "ca_file"),
+            ("NOMAD_CAPATH", "ca_file"),
+            ("NOMAD_CLIENT_CERT", "cert_file"),
+            ("NOMAD_CLIENT_KEY", "key_file"),
+            ("NOMAD_TLS_SERVER_NAME", "tls_server_name"),
+            ("NOMAD_SKIP_VERIFY", "insecure"),
+        ],
+        essential: &["endpoint", "token"],
+        advice: "NOMAD_ADDR",
+    },
 ];
+
+/// Every kind that there is.
+pub(crate) fn kinds() -> Vec<Arc<dyn Kind>> {
+    let built_in = Pools::new().provider(&Catalog::default()).into_iter().flat_map(|own| own.kinds());
+    TYPES.iter().flat_map(ProviderType::kinds).chain(built_in).collect()
+}
 
 fn typed<T: DeserializeOwned>(settings: &Value) -> Result<T, Problem> {
     T::deserialize(settings)

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use drover_core::{Discovery, Kind, Provider};
 use drover_plan::Catalog;
 
-use crate::{provider::ProviderHandle, supervise::Supervisor};
+use crate::{BUILT_IN, Controller, provider::ProviderHandle, supervise::Supervisor};
 
 /// A provider, and how the inventory is to treat it.
 #[derive(Clone)]
@@ -50,10 +50,11 @@ impl Accounts {
         &self,
         mut settings: BTreeMap<String, Account>,
         mut catalog: Catalog,
+        controllers: &[Arc<dyn Controller>],
         supervisor: &Supervisor,
     ) -> Self {
         let mut handles = BTreeMap::new();
-        for (name, account) in &mut settings {
+        let mut enlist = |name: &String, account: &mut Account, catalog: &mut Catalog| {
             let same =
                 self.settings.get(name).is_some_and(|old| Arc::ptr_eq(&old.provider, &account.provider));
             let handle = match self.handles.get(name).filter(|_| same) {
@@ -64,7 +65,14 @@ impl Accounts {
                 account.discovery.entry(kind.schema().kind.clone()).or_insert_with(|| kind.discovery());
             }
             catalog.add_kinds(name, handle.kinds.clone());
+            handle.provider.scheduler().into_iter().for_each(|_| catalog.add_scheduler(name));
             handles.insert(name.clone(), handle);
+        };
+        settings.iter_mut().for_each(|(name, account)| enlist(name, account, &mut catalog));
+        if let Some(provider) = controllers.iter().find_map(|controller| controller.provider(&catalog)) {
+            let (name, mut account) = (BUILT_IN.to_owned(), Account::new(provider));
+            enlist(&name, &mut account, &mut catalog);
+            settings.insert(name, account);
         }
         let dropped = self.handles.keys().filter(|name| !handles.contains_key(*name));
         dropped.for_each(|name| supervisor.retire(&ProviderHandle::actor_name(name)));

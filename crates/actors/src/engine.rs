@@ -16,6 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::{
     Account, ActorHealth, Cause, Error, EventKind, Events, Run,
     accounts::Accounts,
+    control::{Controller, Desk, Host},
     drift::{Drifts, Watcher},
     event::Bus,
     executor::{self, Executor, Runs},
@@ -39,6 +40,7 @@ pub(crate) struct Services {
     /// Cancelled once no further apply may start.
     pub(crate) draining: CancellationToken,
     accounts: watch::Sender<Arc<Accounts>>,
+    controllers: Arc<[Arc<dyn Controller>]>,
 }
 
 impl Services {
@@ -54,7 +56,8 @@ impl Services {
     }
 
     fn configure(&self, settings: BTreeMap<String, Account>, advice: &Catalog, supervisor: &Supervisor) {
-        let accounts = Arc::new(self.accounts().succeed(settings, advice.clone(), supervisor));
+        let accounts =
+            Arc::new(self.accounts().succeed(settings, advice.clone(), &self.controllers, supervisor));
         self.cache.arrange(&accounts);
         self.accounts.send_replace(accounts);
     }
@@ -67,6 +70,7 @@ pub struct Builder {
     accounts: BTreeMap<String, Account>,
     redactor: Redactor,
     watching: bool,
+    controllers: Vec<Arc<dyn Controller>>,
 }
 
 impl Builder {
@@ -80,6 +84,13 @@ impl Builder {
     #[must_use]
     pub fn account(mut self, name: &str, account: Account) -> Self {
         self.accounts.insert(name.to_owned(), account);
+        self
+    }
+
+    /// Adds a controller, such as `drover_pools::Pools`.
+    #[must_use]
+    pub fn controller(mut self, controller: impl Controller) -> Self {
+        self.controllers.push(Arc::new(controller));
         self
     }
 
@@ -134,7 +145,9 @@ impl Builder {
     }
 
     fn assemble(self, stop: CancellationToken, ended: CancellationToken) -> Engine {
-        let Self { store, advice, accounts: settings, redactor, watching } = self;
+        let Self { store, advice, accounts: settings, redactor, watching, controllers } = self;
+        let desk = Desk::default();
+        controllers.iter().for_each(|controller| controller.attach(desk.clone()));
         let (bus, cache, accounts) = (Bus::new(redactor), Cache::default(), watch::Sender::default());
         let supervisor = Supervisor::new(bus.clone(), stop.clone());
         let inventory =
@@ -142,7 +155,18 @@ impl Builder {
         let (inventory, poller) =
             (supervisor.start("inventory", inventory), supervisor.start("poller", Poller::default()));
         let (runs, draining, drifts) = Default::default();
-        let services = Services { store, bus, cache, runs, inventory, poller, watching, draining, accounts };
+        let services = Services {
+            store,
+            bus,
+            cache,
+            runs,
+            inventory,
+            poller,
+            watching,
+            draining,
+            accounts,
+            controllers: controllers.into(),
+        };
         services.configure(settings, &advice, &supervisor);
         let executor = supervisor.start("executor", Executor::new(services.clone()));
         let watcher = watching
@@ -150,10 +174,19 @@ impl Builder {
         let resumer = (watching && services.store.is_writable())
             .then(|| supervisor.start("resumer", Resumer::new(services.clone(), executor.clone())));
 
-        let (errands, mut queue) = mpsc::unbounded_channel::<Errand>();
+        let (opening, stopped) = (desk.open(services.clone(), executor.clone()), stop.clone());
         tokio::task::spawn_local(async move {
-            while let Some(errand) = queue.recv().await {
-                tokio::task::spawn_local(async move { errand() });
+            let _open = opening;
+            stopped.cancelled().await;
+        });
+        let running = services.controllers.iter().filter(|_| services.store.is_writable());
+        let hosts =
+            running.map(|one| (one.name(), supervisor.start(one.name(), Host(one.clone())))).collect();
+
+        let (chores, mut queue) = mpsc::unbounded_channel::<Chore>();
+        tokio::task::spawn_local(async move {
+            while let Some(chore) = queue.recv().await {
+                tokio::task::spawn_local(async move { chore() });
             }
         });
         let _stop_with_last_handle = stop.clone().drop_guard();
@@ -164,8 +197,9 @@ impl Builder {
             advice,
             executor,
             _unasked: (watcher, resumer),
+            _hosts: hosts,
             supervisor,
-            errands,
+            chores,
             stop,
             ended,
             _stop_with_last_handle,
@@ -174,7 +208,7 @@ impl Builder {
 }
 
 /// Work that has to be done on the actors' thread.
-type Errand = Box<dyn FnOnce() + Send>;
+type Chore = Box<dyn FnOnce() + Send>;
 
 /// The handle on a running set of actors. Clones share them, and they stop with the last clone.
 #[derive(Clone)]
@@ -188,8 +222,9 @@ pub(crate) struct Inner {
     executor: Addr<Executor>,
     /// An actor ends with its last address.
     _unasked: (Option<Addr<Watcher>>, Option<Addr<Resumer>>),
+    _hosts: BTreeMap<&'static str, Addr<Host>>,
     supervisor: Supervisor,
-    errands: mpsc::UnboundedSender<Errand>,
+    chores: mpsc::UnboundedSender<Chore>,
     stop: CancellationToken,
     ended: CancellationToken,
     _stop_with_last_handle: DropGuard,
@@ -204,6 +239,7 @@ impl Engine {
             accounts: BTreeMap::new(),
             redactor: Redactor::default(),
             watching: false,
+            controllers: Vec::new(),
         }
     }
 
@@ -274,7 +310,7 @@ impl Engine {
 
     async fn on_actors_thread(&self, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         let (reply, done) = oneshot::channel();
-        drop(self.0.errands.send(Box::new(move || {
+        drop(self.0.chores.send(Box::new(move || {
             work();
             reply.send(()).unwrap_or_default();
         })));
@@ -313,6 +349,7 @@ impl Engine {
             ("poller", ..) => services.poller.do_send(crash),
             ("drift", _, (Some(watcher), _)) => watcher.do_send(crash),
             ("resumer", _, (_, Some(resumer))) => resumer.do_send(crash),
+            (name, ..) if let Some(host) = self.0._hosts.get(name) => host.do_send(crash),
             _ => return false,
         }
         true

@@ -93,6 +93,9 @@ pub enum EventKind {
     /// A stale provider has been listed again.
     #[non_exhaustive]
     ProviderRecovered { provider: String },
+    /// A pool has decided something about itself or a member.
+    #[non_exhaustive]
+    Decided { reason: String },
     /// The configuration was read again, and these are its providers.
     #[non_exhaustive]
     Reconfigured { providers: Vec<String> },

@@ -17,6 +17,7 @@
 //! ```
 
 mod accounts;
+mod control;
 mod drift;
 mod engine;
 mod error;
@@ -33,8 +34,11 @@ mod saved;
 mod status;
 mod supervise;
 mod tariff;
+mod waiting;
 
 pub use accounts::Account;
+#[doc(hidden)]
+pub use control::{BUILT_IN, Controller, Desk, Errand};
 pub use drover_plan::{Bundle, Change, Diagnostics, Loader, Manifest, Plan, PlanOptions};
 pub use drover_store::{OperationFilter, Store, StoreError, StoreOptions};
 pub use engine::{Builder, Engine};
@@ -44,3 +48,4 @@ pub use executor::{Canceller, Cause, Report, Run, RunState, RunStatus, Setback};
 pub use fleet::{Export, Fleet, FleetFilter, Item, Release};
 pub use status::{KindStatus, OperationCount, ProviderStatus, Status};
 pub use supervise::ActorHealth;
+pub use waiting::Wait;

@@ -7,13 +7,13 @@ use std::{
 };
 
 use drover_core::{Address, ErrorClass, Lookup, Prices, Probe, ProviderError, Record};
-use drover_plan::{Intent, Job, Listing, Manifest, Observed, Plan, PlanOptions, Recorded};
+use drover_plan::{Declared, Intent, Job, Listing, Manifest, Observed, Plan, PlanOptions, Recorded};
 use drover_store::{Purpose, Snapshot};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use crate::{
-    Engine, Error, EventKind,
+    BUILT_IN, Engine, Error, EventKind,
     accounts::Accounts,
     engine::Services,
     inventory::{self, Place},
@@ -51,6 +51,10 @@ impl Services {
         let declared = manifest.resources().iter();
         let mut used: BTreeSet<&str> =
             declared.clone().map(|d| &*d.provider).chain(ours().map(|r| &*r.provider)).collect();
+        // A pool that the store does not know may have members wherever its spec names a provider.
+        let unknown =
+            declared.clone().filter(|d| d.provider == BUILT_IN && !ours().any(|r| r.address == d.address));
+        used.extend(unknown.flat_map(Declared::providers_named));
         if !release.is_empty() {
             used = release.iter().map(|(provider, ..)| provider.as_str()).collect();
         } else if !options.delete_strays.is_empty() || used.is_empty() {

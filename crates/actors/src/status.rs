@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ActorHealth, Engine, engine::Services, provider::ProviderHandle, supervise::locked};
+use crate::{ActorHealth, BUILT_IN, Engine, engine::Services, provider::ProviderHandle, supervise::locked};
 
 /// How long a provider gets for each half of its diagnosis.
 const DIAGNOSIS: Duration = Duration::from_secs(15);
@@ -98,7 +98,7 @@ impl Services {
                 kinds: kinds.collect(),
             }
         };
-        self.accounts().handles.iter().map(status).collect()
+        self.accounts().handles.iter().filter(|(name, _)| *name != BUILT_IN).map(status).collect()
     }
 }
 
@@ -124,10 +124,10 @@ impl Engine {
     /// Checks each provider's reach, TLS, credentials, permissions and quota. It changes nothing.
     pub async fn diagnose(&self) -> BTreeMap<String, Vec<Check>> {
         let (services, accounts) = (&self.0.services, self.0.services.accounts());
-        let mut findings =
-            join_all(accounts.handles.values().map(|handle| diagnose(handle)).collect::<Vec<_>>()).await;
+        let handles = || accounts.handles.values().filter(|handle| handle.name != BUILT_IN);
+        let mut findings = join_all(handles().map(|handle| diagnose(handle)).collect::<Vec<_>>()).await;
         findings.iter_mut().flatten().for_each(|check| check.detail = services.bus.scrub(&check.detail));
-        accounts.handles.keys().cloned().zip(findings).collect()
+        handles().map(|handle| handle.name.clone()).zip(findings).collect()
     }
 }
 

@@ -4,6 +4,7 @@ import { Activity } from "./activity.js";
 import { showDetail, showProviders } from "./detail.js";
 import { age, byId, setClock } from "./dom.js";
 import { Inventory } from "./inventory.js";
+import { showPools } from "./pools.js";
 
 const POLL = 1000;
 /** The inventory is fetched again only after this many times as long as the last fetch took. */
@@ -51,7 +52,8 @@ function listen() {
 
 async function refresh() {
   if (!stream || stream.readyState === EventSource.CLOSED) listen();
-  const [status, applies] = await Promise.all([get("status"), get("applies")]);
+  const [status, applies, pools] = await Promise.all([get("status"), get("applies"), get("pools")]);
+  showPools(pools);
   showProviders(status);
   activity.showApplies(applies);
   // A provider can turn stale by time alone, with no change to the inventory.

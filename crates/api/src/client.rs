@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeMap, io, path::Path, sync::Arc, time::Duration};
 
-use drover_actors::{Diagnostics, Event, Export, Fleet, FleetFilter, OperationFilter, RunStatus, Status};
+use drover_actors::{
+    Diagnostics, Event, Export, Fleet, FleetFilter, Item, OperationFilter, RunStatus, Status, Wait,
+};
 use drover_core::{Check, ErrorClass, Operation, ProviderError, Secret, Stack};
 use drover_http::{Trust, USER_AGENT, is_loopback, root_cause};
+use drover_pools::{PoolStatus, Scale};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
@@ -197,6 +200,21 @@ impl Client {
     /// The history, newest first.
     pub async fn operations(&self, filter: &OperationFilter) -> Result<Vec<Operation>, ClientError> {
         self.call(self.request(Method::GET, "operations", filter)).await
+    }
+
+    /// Every pool.
+    pub async fn pools(&self) -> Result<Vec<PoolStatus>, ClientError> {
+        self.call(self.request(Method::GET, "pools", ())).await
+    }
+
+    /// Resizes a pool, and answers once it has that many machines.
+    pub async fn scale(&self, scale: &Scale) -> Result<PoolStatus, ClientError> {
+        self.call(self.request(Method::POST, "scale", ()).json(scale)).await
+    }
+
+    /// Answers once a resource is as `wait` says.
+    pub async fn wait(&self, wait: &Wait) -> Result<Item, ClientError> {
+        self.call(self.request(Method::POST, "waits", ()).json(wait)).await
     }
 
     /// A plan that can be applied.

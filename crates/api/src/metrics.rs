@@ -1,12 +1,14 @@
 //! `/metrics`: the engine's status in Prometheus's text format.
 
 use axum::{
+    Extension,
     extract::State,
     http::{StatusCode, header},
     response::IntoResponse,
 };
 use drover_actors::{Engine, ProviderStatus, Run, RunState, Status};
 use drover_core::{Action, OperationState};
+use drover_pools::{PoolStatus, Pools};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use crate::wire::Refusal;
@@ -79,6 +81,27 @@ impl Metrics {
         )
     }
 
+    fn pools(&self, pools: &[PoolStatus]) -> prometheus::Result<()> {
+        let each = |name: &str, help: &str, value: fn(&PoolStatus) -> u32| {
+            self.add(name, help, ["pool"], pools.iter().map(|pool| ([pool.id()], value(pool).into())))
+        };
+        each("pool_size", "How many machines the pool aims for.", |pool| pool.size)?;
+        each("pool_max", "The most that it may have.", |pool| pool.max)?;
+        each("pool_machines", "How many it has, without those that are leaving.", |pool| pool.machines)?;
+        each("pool_ready", "How many of them take work.", |pool| pool.ready)?;
+        each("pool_blocked_allocations", "The blocked work that it could hold.", |pool| pool.blocked)?;
+        each("pool_stuck", "Whether it cannot do what was asked of it.", |pool| {
+            (pool.state == "stuck").into()
+        })?;
+        let reasons = pools.iter().map(|pool| ([pool.id(), pool.state.clone(), pool.reason.clone()], 1.0));
+        self.add(
+            "pool_info",
+            "Its state and the reason for its size, as labels.",
+            ["pool", "state", "reason"],
+            reasons,
+        )
+    }
+
     fn providers(&self, providers: &[ProviderStatus]) -> prometheus::Result<()> {
         let each = |name: &str, help: &str, value: fn(&ProviderStatus) -> Option<f64>| {
             self.add(
@@ -141,7 +164,10 @@ impl Metrics {
     }
 }
 
-pub(crate) async fn serve(State(engine): State<Engine>) -> Result<impl IntoResponse, Refusal> {
+pub(crate) async fn serve(
+    State(engine): State<Engine>,
+    Extension(pools): Extension<Option<Pools>>,
+) -> Result<impl IntoResponse, Refusal> {
     let (metrics, status) = (Metrics(Registry::new()), engine.status());
     let running = engine
         .runs()
@@ -150,6 +176,7 @@ pub(crate) async fn serve(State(engine): State<Engine>) -> Result<impl IntoRespo
         .filter(|run| matches!(run.state, RunState::Waiting | RunState::Running))
         .count();
     let text = (metrics.engine(&status, running).and(metrics.providers(&status.providers)))
+        .and(metrics.pools(&pools.as_ref().map(Pools::latest).unwrap_or_default()))
         .and_then(|()| TextEncoder::new().encode_to_string(&metrics.0.gather()))
         .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))

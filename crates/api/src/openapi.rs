@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use drover_actors::{Event, Export, FleetFilter, Item, OperationFilter, RunStatus, Status};
+use drover_actors::{Event, Export, FleetFilter, Item, OperationFilter, RunStatus, Status, Wait};
 use drover_core::{Check, Operation};
+use drover_pools::{PoolStatus, Scale};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
@@ -115,6 +116,19 @@ pub(crate) fn document() -> Value {
         "The history, newest first: 50 unless `limit` says.",
     )["parameters"] = parameters::<OperationFilter>().into();
     api.add::<Operation>("get /v1/operations/{id}", "getOperation", "One operation, with its journal.");
+    api.add::<Vec<PoolStatus>>("get /v1/pools", "listPools", "Each pool's size, machines and reasons.");
+    let request = json!({"required": true, "content": api.content::<Scale>()});
+    api.add::<PoolStatus>(
+        "post /v1/scale",
+        "scale",
+        "Resizes a pool, and answers once it has that many machines. It goes on without its caller.",
+    )["requestBody"] = request;
+    let request = json!({"required": true, "content": api.content::<Wait>()});
+    api.add::<Item>(
+        "post /v1/waits",
+        "wait",
+        "Answers once a resource is as wanted, or with 409 and its last state.",
+    )["requestBody"] = request;
     api.schemas.subschema_for::<Event>();
     for (route, id, summary) in [
         ("get /v1/events", "events", "Everything from now on. Each `data` is an Event."),

@@ -11,7 +11,8 @@ use axum::{
 use crate::{Tcp, extract};
 
 const STYLE: &str = include_str!("../page/style.css");
-const SCRIPTS: [(&str, &str); 5] = [
+const SCRIPTS: [(&str, &str); 6] = [
+    ("/page/pools.js", include_str!("../page/pools.js")),
     ("/page/main.js", include_str!("../page/main.js")),
     ("/page/dom.js", include_str!("../page/dom.js")),
     ("/page/inventory.js", include_str!("../page/inventory.js")),

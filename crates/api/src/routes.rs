@@ -13,10 +13,12 @@ use axum::{
     routing::{get, post},
 };
 use drover_actors::{
-    Canceller, Engine, Error, Event, Export, FleetFilter, OperationFilter, Run, RunStatus, Status,
+    Canceller, Engine, Error, Event, Export, FleetFilter, Item, OperationFilter, Run, RunStatus, Status,
 };
 use drover_core::{Check, Operation};
+use drover_pools::{PoolStatus, Pools};
 use futures_util::{Stream, StreamExt, stream::unfold};
+use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -30,7 +32,7 @@ const OPERATIONS: u32 = 50;
 
 type Reply<T> = Result<T, Refusal>;
 
-pub(crate) fn router(engine: Engine, stop: CancellationToken) -> Router {
+pub(crate) fn router(engine: Engine, pools: Option<Pools>, stop: CancellationToken) -> Router {
     Router::new()
         .route("/healthz", get(probes::healthz))
         .route("/readyz", get(probes::readyz))
@@ -47,6 +49,9 @@ pub(crate) fn router(engine: Engine, stop: CancellationToken) -> Router {
         .route("/v1/applies/{id}/cancel", post(cancel))
         .route("/v1/operations", get(operations))
         .route("/v1/operations/{id}", get(one_operation))
+        .route("/v1/pools", get(list_pools))
+        .route("/v1/scale", post(scale))
+        .route("/v1/waits", post(wait))
         .route("/v1/events", get(events))
         .merge(page::routes())
         .fallback(async || {
@@ -56,6 +61,7 @@ pub(crate) fn router(engine: Engine, stop: CancellationToken) -> Router {
             Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
         })
         .layer(Extension(stop))
+        .layer(Extension(pools))
         .with_state(engine)
 }
 
@@ -93,16 +99,20 @@ async fn doctor(State(engine): State<Engine>) -> Json<BTreeMap<String, Vec<Check
     Json(engine.diagnose().await)
 }
 
-async fn plan(State(engine): State<Engine>, request: Request) -> Reply<Response> {
-    let body = extract::body(request, MAX_BODY).await?;
+/// The request's body, which is to be `what`.
+async fn parse<T: DeserializeOwned>(request: Request, what: &str) -> Reply<T> {
     // serde's own message may quote a value, which may be a secret.
-    let request: PlanRequest = serde_json::from_slice(&body).map_err(|error| {
+    serde_json::from_slice(&extract::body(request, MAX_BODY).await?).map_err(|error| {
         let unknown = Some(error.to_string())
             .filter(|text| text.starts_with("unknown field") || text.starts_with("missing field"));
         let cause =
             unknown.unwrap_or_else(|| format!("wrong at line {} column {}", error.line(), error.column()));
-        invalid(format!("the body is not a plan request: {cause}; /v1/openapi.json has its form"))
-    })?;
+        invalid(format!("the body is not {what}: {cause}; /v1/openapi.json has its form"))
+    })
+}
+
+async fn plan(State(engine): State<Engine>, request: Request) -> Reply<Response> {
+    let request: PlanRequest = parse(request, "a plan request").await?;
     let plan = match (request.manifest, request.release) {
         (Some(bundle), None) => {
             let loader = engine.loader();
@@ -211,4 +221,18 @@ async fn one_operation(State(engine): State<Engine>, Path(id): Path<String>) -> 
     filter.id = Some(id);
     let operation = engine.operations(filter).await?.pop();
     operation.map(Json).ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "no operation has this ID"))
+}
+
+async fn list_pools(Extension(pools): Extension<Option<Pools>>) -> Reply<Json<Vec<PoolStatus>>> {
+    let Some(pools) = pools else { return Ok(Json(Vec::new())) };
+    Ok(Json(pools.list().await?))
+}
+
+async fn scale(Extension(pools): Extension<Option<Pools>>, request: Request) -> Reply<Json<PoolStatus>> {
+    let scale = parse(request, "a request to scale").await?;
+    Ok(Json(pools.ok_or_else(|| invalid("this supervisor tends no pools"))?.scale(&scale).await?))
+}
+
+async fn wait(State(engine): State<Engine>, request: Request) -> Reply<Json<Item>> {
+    Ok(Json(engine.wait(&parse(request, "a wait").await?).await?))
 }

@@ -10,6 +10,7 @@ use std::{
 
 use axum::{Router, middleware};
 use drover_actors::Engine;
+use drover_pools::Pools;
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -68,8 +69,18 @@ pub struct Server {
 impl Server {
     /// A server that does not listen yet.
     pub fn new(engine: Engine) -> Self {
+        Self::build(engine, None)
+    }
+
+    /// The same for an engine that has `pools` as a controller.
+    pub fn with_pools(engine: Engine, pools: Pools) -> Self {
+        Self::build(engine, Some(pools))
+    }
+
+    fn build(engine: Engine, pools: Option<Pools>) -> Self {
         let stop = CancellationToken::new();
-        let (router, _stop_when_dropped) = (routes::router(engine, stop.clone()), stop.clone().drop_guard());
+        let (router, _stop_when_dropped) =
+            (routes::router(engine, pools, stop.clone()), stop.clone().drop_guard());
         Self { router, gate: None, socket: None, tasks: TaskTracker::new(), stop, _stop_when_dropped }
     }
 

@@ -50,7 +50,7 @@ impl fmt::Display for Stack {
     }
 }
 
-/// A resource's place in its stack: `db`, or `web[2]` under `count`.
+/// A resource's place in its stack: `db`, `web[2]` under `count`, or `workers.kx2q7-9f3a1c` in a pool.
 #[derive(
     Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
 )]
@@ -58,6 +58,7 @@ impl fmt::Display for Stack {
 pub struct Address {
     name: String,
     index: Option<u32>,
+    member: Option<String>,
 }
 
 impl Address {
@@ -74,7 +75,26 @@ impl Address {
     /// The same name with another index, or with none.
     #[must_use]
     pub fn with_index(&self, index: Option<u32>) -> Self {
-        Self { name: self.name.clone(), index }
+        Self { name: self.name.clone(), index, member: self.member.clone() }
+    }
+
+    /// For a pool's member, the pool. No manifest declares such an address.
+    pub fn keeper(&self) -> Option<Self> {
+        self.member.is_some().then(|| Self { name: self.name.clone(), index: self.index, member: None })
+    }
+
+    /// What tells a pool's member from the others.
+    pub fn member(&self) -> Option<&str> {
+        self.member.as_deref()
+    }
+
+    /// The address of this pool's member `id`: lower-case letters, digits and `-`, with a letter first.
+    #[doc(hidden)]
+    pub fn with_member(&self, id: &str) -> Option<Self> {
+        let allowed = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-';
+        let valid =
+            id.starts_with(|c: char| c.is_ascii_lowercase()) && id.contains('-') && id.bytes().all(allowed);
+        valid.then(|| Self { member: Some(id.to_owned()), ..self.clone() })
     }
 }
 
@@ -93,34 +113,45 @@ impl FromStr for Address {
         if name.is_empty() || name.len() > 128 || !name.bytes().all(allowed) {
             return Err(invalid("use up to 128 letters, digits, `-` or `_`"));
         }
-        Ok(Self { name: name.to_owned(), index })
+        Ok(Self { name: name.to_owned(), index, member: None })
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.index {
-            Some(index) => write!(f, "{}[{index}]", self.name),
-            None => f.write_str(&self.name),
-        }
+        f.write_str(&self.name)?;
+        self.index.iter().try_for_each(|index| write!(f, "[{index}]"))?;
+        self.member.iter().try_for_each(|member| write!(f, ".{member}"))
     }
 }
 
-macro_rules! stored_as_text {
-    ($($name:ty),*) => {$(
-        impl TryFrom<String> for $name {
-            type Error = InvalidName;
+impl TryFrom<String> for Stack {
+    type Error = InvalidName;
 
-            fn try_from(text: String) -> Result<Self, InvalidName> {
-                text.parse()
-            }
-        }
-
-        impl From<$name> for String {
-            fn from(name: $name) -> Self {
-                name.to_string()
-            }
-        }
-    )*};
+    fn try_from(text: String) -> Result<Self, InvalidName> {
+        text.parse()
+    }
 }
-stored_as_text!(Stack, Address);
+
+/// Unlike parsing, which is for what people declare, this also takes a member's address.
+impl TryFrom<String> for Address {
+    type Error = InvalidName;
+
+    fn try_from(text: String) -> Result<Self, InvalidName> {
+        let member =
+            text.split_once('.').and_then(|(keeper, id)| keeper.parse::<Self>().ok()?.with_member(id));
+        member.map_or_else(|| text.parse(), Ok)
+    }
+}
+
+impl From<Stack> for String {
+    fn from(stack: Stack) -> Self {
+        stack.0
+    }
+}
+
+impl From<Address> for String {
+    fn from(address: Address) -> Self {
+        address.to_string()
+    }
+}

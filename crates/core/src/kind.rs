@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
-    Discovery, FieldChange, Lookup, Mark, Next, Page, Path, Prices, Problem, ProviderError, Receipt,
-    Resource, Schema, Spec, Step,
+    Address, Condition, Discovery, FieldChange, Lookup, Machines, Mark, Next, Page, Path, Prices, Problem,
+    ProviderError, Receipt, Resource, Schema, Spec, Step,
     schema::conform_fields,
     value::{is_known, is_unknown},
 };
@@ -88,6 +88,28 @@ pub trait Kind: Send + Sync + 'static {
     /// Takes out of a resource's fields what is only ever read, so that they can be declared.
     fn declarable(&self, _spec: &mut Spec) {}
 
+    /// Set if its resources are machines, and so can make up a pool.
+    fn machines(&self) -> Option<&dyn Machines> {
+        None
+    }
+
+    /// Set if its resources are only ever read. Any other kind implements `create`, `update`, `delete` and `send`.
+    fn condition(&self) -> Option<&dyn Condition> {
+        None
+    }
+
+    /// `value` with its secrets masked, for a field that holds some only in places.
+    #[doc(hidden)]
+    fn masked(&self, _field: &str, _value: &Value) -> Option<Value> {
+        None
+    }
+
+    /// For a [keeper](Schema::keeps_members): which of `members` it would delete to match `spec`, in words.
+    #[doc(hidden)]
+    fn sacrifices(&self, _spec: &Spec, _members: &[Address]) -> Option<String> {
+        None
+    }
+
     /// One page of all resources of this kind, managed or not. A failure is an error, never an empty page.
     ///
     /// A resource that exists throughout must be on some page, whatever is deleted between two of
@@ -128,14 +150,20 @@ pub trait Kind: Send + Sync + 'static {
     /// a name or a [claimed ID](Step::claiming), that makes the second of two such requests fail as
     /// [`Taken`](crate::ErrorClass::Taken). `claim` is the ID that an earlier attempt asked for, to
     /// be asked for again.
-    async fn create(&self, spec: &Spec, mark: &Mark, claim: Option<&str>) -> Result<Step, ProviderError>;
+    async fn create(&self, _spec: &Spec, _mark: &Mark, _claim: Option<&str>) -> Result<Step, ProviderError> {
+        Err(read_only())
+    }
 
     /// What the resource needs next to match its declaration and mark. A mark that differs
     /// goes into the first write.
-    async fn update(&self, update: &Update) -> Result<Next, ProviderError>;
+    async fn update(&self, _update: &Update) -> Result<Next, ProviderError> {
+        Err(read_only())
+    }
 
     /// What the resource needs next in order to be gone.
-    async fn delete(&self, resource: &Resource) -> Result<Next, ProviderError>;
+    async fn delete(&self, _resource: &Resource) -> Result<Next, ProviderError> {
+        Err(read_only())
+    }
 
     /// The write, if any, that undoes what a failed update did only as a means, such as powering off.
     fn restore(&self, _update: &Update) -> Option<Step> {
@@ -144,7 +172,13 @@ pub trait Kind: Send + Sync + 'static {
 
     /// Sends one step, once. If it may have arrived, the error is
     /// [`OutcomeUnknown`](crate::ErrorClass::OutcomeUnknown).
-    async fn send(&self, step: &Step) -> Result<Receipt, ProviderError>;
+    async fn send(&self, _step: &Step) -> Result<Receipt, ProviderError> {
+        Err(read_only())
+    }
+}
+
+fn read_only() -> ProviderError {
+    ProviderError::rejected("this kind is only read")
 }
 
 /// A request to read one resource.

@@ -5,17 +5,21 @@
 //! declaration. Journaling, ownership checks, retries and waiting are the engine's job.
 
 mod address;
+mod condition;
 mod cost;
 mod diff;
 mod discovery;
 mod error;
 mod health;
 mod kind;
+mod machines;
 mod mark;
 mod operation;
 mod provider;
 mod record;
 mod resource;
+#[doc(hidden)]
+pub mod scheduler;
 mod schema;
 mod secret;
 mod selector;
@@ -25,12 +29,14 @@ pub mod value;
 
 pub use address::{Address, InvalidName, Stack};
 pub use async_trait::async_trait;
+pub use condition::Condition;
 pub use cost::{Cost, Prices};
 pub use diff::{Baseline, FieldChange, Origin, diff};
 pub use discovery::{Discovery, Filter, Query};
 pub use error::{ErrorClass, ProviderError};
 pub use health::{Check, Quota, Usage, Verdict};
 pub use kind::{Kind, Probe, Proposal, Update, prepare};
+pub use machines::Machines;
 pub use mark::Mark;
 pub use operation::{JournalEntry, Operation, OperationState};
 pub use provider::{Limits, Provider};

@@ -30,12 +30,9 @@ impl Mark {
         is_label(key).then_some(Self { stack: stack.parse().ok()?, key: key.to_owned(), protect })
     }
 
-    /// Spells an address as a label value: `db`, `web.2`, or `sha.<digest>` when those do not fit.
+    /// Spells an address as a label value: `db`, `web.2`, `workers.kx2q7-9f3a1c`, or `sha.<digest>` when those do not fit.
     pub fn key_of(address: &Address) -> String {
-        let plain = match address.index() {
-            Some(index) => format!("{}.{index}", address.name()),
-            None => address.name().to_owned(),
-        };
+        let plain = address.to_string().replace('[', ".").replace(']', "");
         if is_label(&plain) {
             return plain;
         }
@@ -54,9 +51,14 @@ impl Mark {
 
     /// The address, unless the mark holds only its digest.
     pub fn address(&self) -> Option<Address> {
-        match self.key.split_once('.') {
-            Some((name, index)) => format!("{name}[{index}]").parse().ok(),
-            None => self.key.parse().ok(),
+        let (name, rest) = self.key.split_once('.').unwrap_or((&self.key, ""));
+        let (first, member) = rest.split_once('.').unwrap_or((rest, ""));
+        let address: Address = name.parse().ok()?;
+        match (first.parse().ok(), member) {
+            _ if rest.is_empty() => Some(address),
+            (Some(index), "") => Some(address.with_index(Some(index))),
+            (Some(index), member) => address.with_index(Some(index)).with_member(member),
+            (None, _) => address.with_member(rest),
         }
     }
 
@@ -88,6 +90,16 @@ mod tests {
     fn an_address_that_fits_a_label_stays_readable() {
         assert_eq!(mark("web[2]").key(), "web.2");
         assert_eq!(mark("web[2]").address().unwrap().to_string(), "web[2]");
+    }
+
+    #[test]
+    fn a_pools_member_is_known_by_its_mark_and_cannot_be_declared() {
+        for text in ["workers.kx2q7-9f3a1c", "workers[1].kx2q7-9f3a1c"] {
+            let address = Address::try_from(text.to_owned()).unwrap();
+            let read = Mark::new(&"shop".parse().unwrap(), &address, false).address().unwrap();
+            assert_eq!((read.to_string(), read.keeper().unwrap().name()), (text.to_owned(), "workers"));
+            assert!(text.parse::<Address>().is_err());
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Action, Address, Record, Stack, text::timestamp};
 
-/// One attempt to create, update, adopt, release or delete one resource. A replacement is two.
+/// One attempt to create, update, adopt, release, drain or delete one resource. A replacement is two.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Operation {

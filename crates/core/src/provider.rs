@@ -27,6 +27,12 @@ pub trait Provider: Send + Sync + 'static {
         Err(ProviderError::rejected(format!("this provider cannot report on {} tasks", tasks.len())))
     }
 
+    /// Set if it places work on nodes.
+    #[doc(hidden)]
+    fn scheduler(&self) -> Option<&dyn crate::scheduler::Scheduler> {
+        None
+    }
+
     /// Its prices, if it charges.
     async fn prices(&self) -> Result<Option<Prices>, ProviderError> {
         Ok(None)

@@ -25,6 +25,10 @@ pub enum Action {
     Adopt,
     /// Stop managing it, and leave it as it is but for its mark.
     Release,
+    /// Wait until something that is only read is as declared.
+    Wait,
+    /// Move the work off a machine, before it is deleted.
+    Drain,
 }
 
 impl fmt::Display for Action {
@@ -36,6 +40,8 @@ impl fmt::Display for Action {
             Self::Delete => "delete",
             Self::Adopt => "adopt",
             Self::Release => "release",
+            Self::Wait => "wait",
+            Self::Drain => "drain",
         })
     }
 }

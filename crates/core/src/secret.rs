@@ -19,6 +19,17 @@ impl Secret {
     /// What stands in for a secret wherever one would be shown.
     pub const MASK: &str = "(sensitive)";
 
+    /// What to show of a secret field: the form that is `masked` in places, if it has one and a
+    /// [`Redactor`] can be relied on for the `secrets` that went into it, and otherwise nothing.
+    #[doc(hidden)]
+    pub fn hide<'a>(
+        masked: Option<serde_json::Value>,
+        secrets: impl IntoIterator<Item = &'a String>,
+    ) -> serde_json::Value {
+        let scrubbed = secrets.into_iter().all(|secret| secret.trim().len() >= Redactor::SHORTEST);
+        masked.filter(|_| scrubbed).unwrap_or_else(|| Self::MASK.into())
+    }
+
     /// The text itself, for the one place that sends it.
     pub fn expose(&self) -> &str {
         &self.0

@@ -5,7 +5,7 @@ use std::{marker::PhantomData, sync::Arc};
 
 use async_trait::async_trait;
 use drover_core::{
-    Discovery, FieldChange, Kind, Lookup, Mark, Next, Page, Path, Prices, Probe, Problem, Proposal,
+    Discovery, FieldChange, Kind, Lookup, Machines, Mark, Next, Page, Path, Prices, Probe, Problem, Proposal,
     ProviderError, Receipt, Resource, Schema, Spec, Step, Update,
     value::{is_known, scalar_text, untyped},
 };
@@ -26,6 +26,8 @@ pub(crate) trait Rules: Send + Sync + 'static {
     const PLURAL: &'static str;
     /// The fields, besides `name` and `labels`, that a `PUT` changes.
     const EDITABLE: &'static [&'static str] = &[];
+    /// Whether its resources are machines.
+    const MACHINE: bool = false;
     /// What `protection` turns on.
     const PROTECTS: &'static [&'static str] = &["delete"];
 
@@ -220,6 +222,10 @@ impl<R: Rules> Kind for Standard<R> {
 
     fn discovery(&self) -> Discovery {
         R::discovery()
+    }
+
+    fn machines(&self) -> Option<&dyn Machines> {
+        R::MACHINE.then_some(&*self.collection.api)
     }
 
     async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError> {

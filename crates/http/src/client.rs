@@ -180,6 +180,12 @@ impl Client {
                 ErrorClass::Denied,
                 format!("the certificate of {base} is not trusted: {cause}; {}", self.dialect.trust_advice()),
             ),
+            TransportError::Unwelcome(cause) => ProviderError::new(
+                ErrorClass::Denied,
+                format!(
+                    "{base} wants a client certificate that it trusts: {cause}; check `cert_file` and `key_file`"
+                ),
+            ),
             TransportError::Broken(cause) => {
                 ProviderError::new(ErrorClass::OutcomeUnknown, format!("no reply from {base}: {cause}"))
             }

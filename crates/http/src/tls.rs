@@ -15,7 +15,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     crypto::{self, CryptoProvider},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -25,7 +25,7 @@ use sha2::{Digest, Sha256};
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Trust {
-    /// A PEM file. Only its certificates, and those that they signed, are believed.
+    /// A PEM file, or a folder of them. Only its certificates, and those that they signed, are believed.
     pub ca_file: Option<PathBuf>,
     /// SHA-256 fingerprints in hex, with or without colons. Only these certificates are believed.
     #[serde(default)]
@@ -33,6 +33,12 @@ pub struct Trust {
     /// Believe any certificate. Whoever sits on the path can then read the credentials.
     #[serde(default)]
     pub insecure: bool,
+    /// The name that the server's certificate must have, if that is not the one in `endpoint`.
+    pub tls_server_name: Option<String>,
+    /// A PEM file with the certificate to show, for a server that asks for one.
+    pub cert_file: Option<PathBuf>,
+    /// A PEM file with that certificate's key.
+    pub key_file: Option<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -48,7 +54,7 @@ impl Trust {
         match (&self.ca_file, self.fingerprints.as_slice(), self.insecure) {
             (None, [], false) => Ok(Policy::System),
             (None, [], true) => Ok(Policy::Anyone),
-            (Some(path), [], false) => authorities(path).map_err(|cause| {
+            (Some(path), [], false) => certificates(path).map(Policy::Authorities).map_err(|cause| {
                 let help = "give the authority's certificate in PEM form (`-----BEGIN CERTIFICATE-----`)";
                 Problem::new("ca_file", format!("cannot use `{}`: {cause}", path.display()), help)
             }),
@@ -70,25 +76,63 @@ impl Trust {
     #[doc(hidden)]
     pub fn client_config(&self) -> Result<ClientConfig, Problem> {
         let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+        let name = self.tls_server_name.clone().map(ServerName::try_from).transpose();
+        let name = name.map_err(|_| {
+            Problem::new(
+                "tls_server_name",
+                "`tls_server_name` is not a host name",
+                "write it like `server.global.nomad`",
+            )
+        })?;
         let verifier =
-            Verifier { policy: self.policy()?, provider: provider.clone(), chain: Default::default() };
+            Verifier { name, policy: self.policy()?, provider: provider.clone(), chain: Default::default() };
         let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let builder =
             builder.map_err(|error| Problem::new("endpoint", "TLS cannot be set up", error.to_string()))?;
-        Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let (certificate, key) = match (&self.cert_file, &self.key_file) {
+            (None, None) => return Ok(builder.with_no_client_auth()),
+            (Some(certificate), Some(key)) => (certificate, key),
+            (given, _) => {
+                let key = if given.is_some() { "cert_file" } else { "key_file" };
+                return Err(Problem::new(key, "`cert_file` and `key_file` go together", "give both"));
+            }
+        };
+        let unusable = |key: &str, path: &Path, cause: String| {
+            Problem::new(key, format!("cannot use `{}`: {cause}", path.display()), "give it in PEM form")
+        };
+        let chain = certificates(certificate).map_err(|cause| unusable("cert_file", certificate, cause))?;
+        let secret = pem(key)
+            .and_then(|pem| PrivateKeyDer::from_pem_slice(&pem).map_err(|_| "it holds no key".to_owned()));
+        secret
+            .and_then(|secret| {
+                builder.with_client_auth_cert(chain, secret).map_err(|error| error.to_string())
+            })
+            .map_err(|cause| unusable("key_file", key, cause))
     }
 }
 
-fn authorities(path: &Path) -> Result<Policy, String> {
+fn pem(path: &Path) -> Result<Vec<u8>, String> {
     let mut pem = Vec::new();
     File::open(path)
         .and_then(|file| file.take(4 << 20).read_to_end(&mut pem))
         .map_err(|error| error.to_string())?;
-    let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
-    match CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>() {
-        Ok(certificates) if !certificates.is_empty() => Ok(Policy::Authorities(certificates)),
-        _ => Err("it holds no certificate".to_owned()),
-    }
+    Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let found = match path.read_dir() {
+        Ok(files) => files
+            .flatten()
+            .filter(|file| file.path().is_file())
+            .flat_map(|file| certificates(&file.path()))
+            .flatten()
+            .collect(),
+        Err(_) => {
+            CertificateDer::pem_slice_iter(&pem(path)?).collect::<Result<Vec<_>, _>>().unwrap_or_default()
+        }
+    };
+    if found.is_empty() { Err("it holds no certificate".to_owned()) } else { Ok(found) }
 }
 
 fn pin(text: &str) -> Result<Vec<u8>, Problem> {
@@ -115,6 +159,7 @@ impl std::error::Error for Untrusted {}
 
 #[derive(Debug)]
 struct Verifier {
+    name: Option<ServerName<'static>>,
     policy: Policy,
     provider: Arc<CryptoProvider>,
     /// Built on first use: loading the system's roots is slow, and fails on a host that has none.
@@ -155,10 +200,15 @@ impl ServerCertVerifier for Verifier {
             // A self-signed certificate given as its own authority, which chain building refuses.
             Policy::Authorities(given) if given.contains(leaf) => return Ok(ServerCertVerified::assertion()),
             Policy::Authorities(_) | Policy::System => {
-                match self
-                    .chain()
-                    .and_then(|chain| chain.verify_server_cert(leaf, intermediates, name, ocsp, now))
-                {
+                match self.chain().and_then(|chain| {
+                    chain.verify_server_cert(
+                        leaf,
+                        intermediates,
+                        self.name.as_ref().unwrap_or(name),
+                        ocsp,
+                        now,
+                    )
+                }) {
                     Ok(verified) => return Ok(verified),
                     Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
                         "no trusted authority signed it".to_owned()

@@ -1,6 +1,6 @@
 //! Carrying one request to a server.
 
-use std::{error::Error, time::Duration};
+use std::{error::Error, path::Path, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -23,6 +23,8 @@ pub enum TransportError {
     NotSent(String),
     /// The server's certificate was refused, so the request never left.
     Untrusted(String),
+    /// The server did not accept our certificate, or our having none, and so read no request.
+    Unwelcome(String),
     /// The request may have arrived.
     Broken(String),
 }
@@ -41,9 +43,16 @@ impl Network {
 
     /// A pool of HTTP/1.1 connections that believes the certificates `trust` allows.
     pub fn new(trust: &Trust) -> Result<Self, Problem> {
+        Self::through(trust, None)
+    }
+
+    /// As [`Network::new`], with every connection made to `socket` if there is one.
+    pub fn through(trust: &Trust, socket: Option<&Path>) -> Result<Self, Problem> {
         let tls = trust.client_config()?;
         let build = |builder: reqwest::ClientBuilder| {
-            builder
+            socket
+                .into_iter()
+                .fold(builder, reqwest::ClientBuilder::unix_socket)
                 .tls_backend_preconfigured(tls.clone())
                 // Neither may happen behind our back: one leaks credentials, the other repeats writes.
                 .redirect(reqwest::redirect::Policy::none())
@@ -109,6 +118,14 @@ pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'sta
 fn sort(error: reqwest::Error) -> TransportError {
     match root_cause(&error) {
         cause if cause.is::<Untrusted>() => TransportError::Untrusted(cause.to_string()),
+        // Some layers keep only the text of a TLS alert.
+        cause
+            if ["Certificate", "UnknownCA"].iter().any(|alert| {
+                cause.to_string().split_once("fatal alert").is_some_and(|(_, name)| name.contains(alert))
+            }) =>
+        {
+            TransportError::Unwelcome(cause.to_string())
+        }
         cause if error.is_connect() || error.is_builder() => TransportError::NotSent(cause.to_string()),
         cause => TransportError::Broken(cause.to_string()),
     }

@@ -9,12 +9,14 @@ use drover_core::{Kind, Provider};
 pub struct Catalog {
     providers: BTreeMap<String, BTreeMap<String, Arc<dyn Kind>>>,
     advice: BTreeMap<String, String>,
+    schedulers: Vec<String>,
 }
 
 impl Catalog {
     /// Adds the kinds of the provider called `name`.
     pub fn add(&mut self, name: &str, provider: &dyn Provider) {
         self.add_kinds(name, provider.kinds());
+        provider.scheduler().into_iter().for_each(|_| self.add_scheduler(name));
     }
 
     /// Adds `kinds` as those of the provider called `name`.
@@ -32,6 +34,18 @@ impl Catalog {
     /// One kind of one provider.
     pub fn kind(&self, provider: &str, kind: &str) -> Option<&Arc<dyn Kind>> {
         self.providers.get(provider)?.get(kind)
+    }
+
+    /// Notes that the provider called `name` places work on nodes.
+    #[doc(hidden)]
+    pub fn add_scheduler(&mut self, name: &str) {
+        self.schedulers.push(name.to_owned());
+    }
+
+    /// The names of the providers that place work on nodes.
+    #[doc(hidden)]
+    pub fn schedulers(&self) -> &[String] {
+        &self.schedulers
     }
 
     /// The providers' names, in order.
@@ -54,7 +68,8 @@ impl Catalog {
             .into_iter()
     }
 
-    pub(crate) fn advice(&self, kind: &str) -> Option<&str> {
+    /// How to set up `kind`, if that has been said.
+    pub fn advice(&self, kind: &str) -> Option<&str> {
         self.advice.get(kind).map(String::as_str)
     }
 }

@@ -25,6 +25,6 @@ pub use intent::{Intent, Mandate};
 pub use manifest::{Attributes, Bundle, Declared, Loader, Manifest, json_schema};
 pub use plan::{Change, Held, Notice, Plan, PlanOptions, Summary};
 #[doc(hidden)]
-pub use planner::{Listing, Observed, Recorded, plan};
+pub use planner::{Listing, Observed, Recorded, plan, suspicion};
 #[doc(hidden)]
 pub use schedule::{ApplyJob, DeleteJob, Grant, Job, Schedule};

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use drover_core::{Action, Address, Cost, FieldChange, Redactor, Stack};
 use serde::{Deserialize, Serialize};
 
-use crate::Schedule;
+use crate::{Intent, Job, Manifest, Schedule};
 
 /// What a plan is asked to do beyond following its manifest.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
@@ -54,6 +54,25 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// A plan of one operation that a controller has decided on, and that nobody reads.
+    #[doc(hidden)]
+    pub fn errand(stack: Stack, job: Job) -> Self {
+        let intent = Intent::new(Manifest::empty(stack.clone()), PlanOptions::default());
+        let schedule = Schedule { jobs: vec![job], after: vec![Vec::new()], ..Schedule::new(intent, 0) };
+        let (changes, held, notices, summary, cost) = Default::default();
+        Self {
+            stack,
+            changes,
+            held,
+            notices,
+            summary,
+            reverts_drift: None,
+            cost,
+            inventory_age: 0.0,
+            schedule: Some(schedule.into()),
+        }
+    }
+
     /// Whether everything is as declared.
     pub fn is_empty(&self) -> bool {
         !self.has_changes() && self.held.is_empty()
@@ -162,6 +181,7 @@ pub struct Summary {
     pub delete: usize,
     pub adopt: usize,
     pub release: usize,
+    pub wait: usize,
 }
 
 impl FromIterator<Action> for Summary {
@@ -174,6 +194,7 @@ impl FromIterator<Action> for Summary {
                 Action::Delete => &mut summary.delete,
                 Action::Adopt => &mut summary.adopt,
                 Action::Release => &mut summary.release,
+                Action::Wait => &mut summary.wait,
                 _ => &mut summary.update,
             } += 1;
         }
@@ -183,9 +204,11 @@ impl FromIterator<Action> for Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { create, update, replace, delete, adopt, release } = self;
+        let Self { create, update, replace, delete, adopt, release, wait } = self;
         write!(f, "{create} to create, {update} to update, {replace} to replace, {delete} to delete")?;
-        let mut rare = [(adopt, "adopt"), (release, "release")].into_iter().filter(|(count, _)| **count > 0);
+        let mut rare = [(adopt, "adopt"), (release, "release"), (wait, "wait for")]
+            .into_iter()
+            .filter(|(count, _)| **count > 0);
         rare.try_for_each(|(count, verb)| write!(f, ", {count} to {verb}"))
     }
 }

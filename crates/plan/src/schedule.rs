@@ -54,6 +54,8 @@ pub enum Job {
     Apply(Box<ApplyJob>),
     /// Delete a resource, for good or as the first half of a replacement; or only release it.
     Delete(Box<DeleteJob>),
+    /// Wait until something that is only read is as declared.
+    Wait(Box<Declared>),
     /// Nothing to do; it only passes an order on.
     Pass,
     /// This resource is held, so whatever waits for it is skipped.

@@ -5,6 +5,7 @@
 
 mod control;
 mod hetzner;
+mod nomad;
 mod proxmox;
 mod server;
 mod wire;
@@ -63,6 +64,10 @@ trait Api: Send {
     /// The commands that only this API has.
     fn control(&mut self, command: Value) -> Result<(), String>;
     fn state(&self) -> Value;
+    /// For a call that waits for a change and has seen none, the longest that it waits.
+    fn blocks(&self, _call: &Call) -> Option<Duration> {
+        None
+    }
 }
 
 struct Inner {
@@ -95,6 +100,12 @@ impl Simulator {
     /// A Proxmox VE cluster of the nodes `pve1` to `pve3`, under `/api2/json`.
     pub fn proxmox(options: &Options) -> Self {
         Self::new(Box::new(proxmox::Cluster::new(options)), options, "/api2/json")
+    }
+
+    /// A model of one Nomad region, under `/v1`, for tests on virtual time. It has nodes, drains, plugins and
+    /// a first-fit scheduler, all driven by control commands.
+    pub fn nomad(options: &Options) -> Self {
+        Self::new(Box::new(nomad::Region::default()), options, "/v1")
     }
 
     fn new(api: Box<dyn Api>, options: &Options, base: &'static str) -> Self {
@@ -164,6 +175,10 @@ impl Simulator {
             );
         };
         pause(self.latency / 2).await;
+        let began = tokio::time::Instant::now();
+        while self.lock().api.blocks(&call).is_some_and(|longest| began.elapsed() < longest) {
+            pause(Duration::from_millis(100)).await;
+        }
         let (effect, reply) = self.dispatch(&call);
         if effect == Some(Effect::Hang) {
             pause(Duration::from_secs(3600)).await;

@@ -28,6 +28,7 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE TABLE journal (seq INTEGER PRIMARY KEY, operation TEXT NOT NULL, time TEXT NOT NULL, message TEXT NOT NULL);
     CREATE INDEX journal_by_operation ON journal (operation);
     CREATE TABLE orders (stack TEXT NOT NULL, purpose TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (stack, purpose));
+    CREATE TABLE states (controller TEXT NOT NULL, name TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (controller, name));
 "];
 
 /// One part of a commit.
@@ -42,6 +43,8 @@ pub enum Write {
     Journal(Box<Operation>, String),
     /// Stores a stack's order, which is sealed already, or drops it.
     Order(Stack, Purpose, Option<Vec<u8>>),
+    /// Stores what a controller remembers under a name, which is sealed already, or drops it.
+    State(String, String, Option<Vec<u8>>),
 }
 
 /// What a supervisor is to do for a stack without being asked again.
@@ -69,7 +72,8 @@ impl Purpose {
 pub struct Snapshot {
     /// The records of all stacks.
     pub records: Vec<Record>,
-    /// How often each stack's records have changed.
+    /// How often each stack's records have changed. Those of pools' members, which come and go unasked,
+    /// are counted apart, so that they make no plan stale.
     pub serials: BTreeMap<String, u64>,
 }
 
@@ -204,19 +208,32 @@ impl Database {
         attempt(|| {
             let transaction = self.connection.transaction()?;
             for write in writes {
-                let stack = match write {
+                let (stack, address) = match write {
                     Write::Record(record) => {
                         put_record(&transaction, &self.sealer, record)?;
-                        &record.stack
+                        (&record.stack, &record.address)
                     }
                     Write::Forget(stack, address) => {
                         let mut delete = transaction
                             .prepare_cached("DELETE FROM records WHERE stack = ? AND address = ?")?;
                         delete.execute([stack.to_string(), address.to_string()])?;
-                        stack
+                        (stack, address)
                     }
                     Write::Journal(operation, message) => {
                         journal(&transaction, operation, message)?;
+                        continue;
+                    }
+                    Write::State(controller, name, sealed) => {
+                        transaction.execute(
+                            "DELETE FROM states WHERE controller = ? AND name = ?",
+                            [controller, name],
+                        )?;
+                        if let Some(sealed) = sealed {
+                            transaction.execute(
+                                "INSERT INTO states VALUES (?, ?, ?)",
+                                params![controller, name, sealed],
+                            )?;
+                        }
                         continue;
                     }
                     Write::Order(stack, purpose, sealed) => {
@@ -233,7 +250,7 @@ impl Database {
                 };
                 transaction
                     .prepare_cached("INSERT INTO stacks VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET serial = stacks.serial + 1")?
-                    .execute([stack.as_str()])?;
+                    .execute([format!("{stack}{}", if address.member().is_some() { "/members" } else { "" })])?;
             }
             Ok(transaction.commit()?)
         })
@@ -260,6 +277,15 @@ impl Database {
         let select = "SELECT sealed FROM orders WHERE stack = ? AND purpose = ?";
         let sealed = self.connection.query_row(select, [stack.as_str(), purpose.as_str()], |row| row.get(0));
         sealed.optional().map_err(StoreError::sql)
+    }
+
+    pub(crate) fn states(&mut self, controller: &str) -> Result<Vec<Vec<u8>>, StoreError> {
+        attempt(|| {
+            let mut select = self
+                .connection
+                .prepare_cached("SELECT sealed FROM states WHERE controller = ? ORDER BY name")?;
+            Ok(select.query_map([controller], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        })
     }
 
     pub(crate) fn snapshot(&mut self) -> Result<Arc<Snapshot>, StoreError> {

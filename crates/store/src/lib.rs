@@ -163,6 +163,12 @@ impl Store {
         self.read(move |database| database.order(&stack, purpose)).await
     }
 
+    /// All that `controller` remembers, sealed.
+    #[doc(hidden)]
+    pub async fn states(&self, controller: &'static str) -> Result<Vec<Vec<u8>>, StoreError> {
+        self.read(move |database| database.states(controller)).await
+    }
+
     /// The operations that `filter` selects, newest first.
     pub async fn operations(&self, filter: OperationFilter) -> Result<Vec<Operation>, StoreError> {
         let mut operations = self.read(move |database| database.operations(&filter)).await?;

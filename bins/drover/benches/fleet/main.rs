@@ -3,6 +3,7 @@
 //!
 //! An argument, such as `supervisor`, runs only the parts with that in their name.
 
+mod nomad;
 mod rig;
 
 use std::{process::ExitCode, time::Duration};
@@ -93,8 +94,14 @@ fn drift(runtime: &Runtime) -> Fallible<bool> {
 fn main() -> Fallible<ExitCode> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let parts =
-        [("alone", alone as fn(&Runtime) -> Fallible<bool>), ("supervisor", supervisor), ("drift", drift)];
+    let parts = [
+        ("alone", alone as fn(&Runtime) -> Fallible<bool>),
+        ("supervisor", supervisor),
+        ("drift", drift),
+        ("pools", nomad::pools),
+        ("waits", nomad::waits),
+        ("autoscaler", nomad::autoscaler),
+    ];
     let mut met = true;
     for (_, part) in parts.into_iter().filter(|(name, _)| name.contains(&wanted)) {
         met &= part(&runtime)?;

@@ -18,8 +18,10 @@ pub(crate) type Fallible<T> = Result<T, Box<dyn Error>>;
 /// An empty project, and a folder with a manifest of so many servers.
 pub(crate) struct Rig {
     pub(crate) simulator: Simulator,
-    server: Server,
-    folder: tempfile::TempDir,
+    /// The address of a Nomad, for the commands from now on.
+    pub(crate) nomad: Option<String>,
+    pub(crate) server: Server,
+    pub(crate) folder: tempfile::TempDir,
 }
 
 impl Rig {
@@ -35,13 +37,14 @@ impl Rig {
         }});
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("bench.json"), manifest.to_string())?;
-        Ok(Self { simulator, server, folder })
+        Ok(Self { simulator, nomad: None, server, folder })
     }
 
-    fn command(&self, line: &str) -> Command {
+    pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_drover"));
         command.args(line.split(' ')).current_dir(&self.folder).env_clear();
         command.envs([("HCLOUD_TOKEN", "bench-token"), ("HCLOUD_ENDPOINT", self.server.url())]);
+        command.envs(self.nomad.iter().map(|address| ("NOMAD_ADDR", address)));
         command
     }
 
@@ -64,8 +67,8 @@ impl Rig {
     }
 
     /// Starts `drover run`, and waits for its first listing.
-    pub(crate) fn supervise(&self) -> Fallible<Supervisor> {
-        let supervisor = Supervisor(self.command("run").stderr(Stdio::null()).spawn()?);
+    pub(crate) fn supervise(&self) -> Fallible<Process> {
+        let supervisor = Process(self.command("run").stderr(Stdio::null()).spawn()?);
         let began = Instant::now();
         while !self.status().is_ok_and(|status| status["providers"][0]["starting"] == false) {
             if began.elapsed() > Duration::from_secs(30) {
@@ -86,9 +89,9 @@ impl Rig {
 }
 
 /// It is killed when this is dropped.
-pub(crate) struct Supervisor(Child);
+pub(crate) struct Process(pub(crate) Child);
 
-impl Supervisor {
+impl Process {
     /// A figure of Linux's about its memory, such as `VmHWM`, in MiB.
     pub(crate) fn memory(&self, figure: &str) -> Fallible<f64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
@@ -97,7 +100,7 @@ impl Supervisor {
     }
 }
 
-impl Drop for Supervisor {
+impl Drop for Process {
     fn drop(&mut self) {
         drop(self.0.kill().and_then(|()| self.0.wait()));
     }

@@ -6,11 +6,12 @@ use drover_api::{Client, EventStream};
 use drover_core::{Operation, Redactor, Secret, Stack};
 use drover_http::Trust;
 use drover_plan::{Diagnostics, Location};
+use drover_pools::Pools;
 
 use crate::{
     cli::Global,
     config::{
-        Config,
+        self, Config,
         layers::{self, Layers},
         variables::Variables,
     },
@@ -26,6 +27,8 @@ pub(super) enum Backend {
 pub(super) struct Context {
     pub(super) backend: Backend,
     pub(super) redactor: Redactor,
+    /// Those of the engine that this process starts, if it does.
+    pub(super) pools: Pools,
     pub(super) json: bool,
 }
 
@@ -67,13 +70,13 @@ impl Context {
                 (None, layers) => Backend::Alone(Box::new(Config::new(layers?, None)?)),
             }
         };
-        Ok(Self { backend, redactor: redactor.clone(), json: global.json })
+        Ok(Self { backend, redactor: redactor.clone(), pools: config::pools(variables), json: global.json })
     }
 
     /// An engine of this process. Only one that `writes` takes the store's lock.
     pub(super) fn engine(&self, config: &Config, writes: bool) -> Result<Builder> {
         let store = if writes { config.store.open()? } else { config.store.open_read_only()? };
-        Ok(config.engine(store).redactor(self.redactor.clone()))
+        Ok(config.engine(store, &self.pools).redactor(self.redactor.clone()))
     }
 
     pub(super) async fn reader(&self, config: &Config) -> Result<Engine> {

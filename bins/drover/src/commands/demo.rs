@@ -26,7 +26,7 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
     let (cloud, office) = (hetzner.listen(loopback, false).await?, proxmox.listen(loopback, true).await?);
 
     let folder = tempfile::Builder::new().prefix("drover-demo-").tempdir()?;
-    let (config, manifest) = (folder.path().join("drover.toml"), folder.path().join("demo.yaml"));
+    let config = folder.path().join("drover.toml");
     let provider = |name: &str, kind: &str, url: &str| {
         format!("[providers.{name}]\ntype = \"{kind}\"\nendpoint = \"{url}\"\ntoken = \"{TOKEN}\"\n")
     };
@@ -39,7 +39,8 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
         ),
     )?;
     fs::write(folder.path().join("ca.pem"), office.ca_pem().unwrap_or_default())?;
-    fs::write(&manifest, include_str!("demo.yaml"))?;
+    fs::write(folder.path().join("demo.yaml"), include_str!("demo.yaml"))?;
+    fs::write(folder.path().join("pool.yaml"), include_str!("pool.yaml"))?;
     // Nothing in the user's environment may point the demo at a real provider, store or supervisor.
     let variables = Variables::new();
 
@@ -51,7 +52,7 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
         ));
         let words = line
             .split(' ')
-            .map(|word| if word == "demo.yaml" { manifest.as_os_str() } else { word.as_ref() });
+            .map(|word| if word.ends_with(".yaml") { folder.path().join(word) } else { word.into() });
         let mut cli = Cli::try_parse_from(words)?;
         (cli.global.config, cli.global.addr) = (Some(config.clone()), None);
         let code = Box::pin(super::run(cli, &variables, redactor)).await?;
@@ -92,9 +93,16 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
         .control(json!({"do": "edit", "vmid": database, "config": {"memory": "4096"}}))
         .map_err(|cause| anyhow!(cause))?;
     show("Somebody has just changed the database by hand.", "drover ls --drifted").await?;
+    show("A pool: two VMs on Proxmox, and Hetzner for the rest.", "drover apply -f pool.yaml --yes").await?;
+    show("It spills over.", "drover scale workers 4").await?;
+    expect(8)?;
     if keep {
         return serve(&config, redactor).await;
     }
+    show("Where its machines are.", "drover pools workers").await?;
+    show("The machines that cost money go first.", "drover scale workers 2").await?;
+    expect(6)?;
+    show("A pool takes its machines with it.", "drover destroy -f pool.yaml --yes").await?;
     show(
         "A machine that was there before can be adopted as it is.",
         "drover export --unmanaged --provider cloud",
@@ -135,7 +143,7 @@ async fn serve(config: &Path, redactor: &Redactor) -> Result<ExitCode> {
         Supervisor::start(Source { file: Some(config), variables: &variables, redactor }).await?;
     say(format_args!(
         "\nThe fleet stays up under a supervisor until Ctrl-C.\n\n  Page:  {}\n  Token: {token}\n\n\
-         In another terminal, while you watch the page:\n\n  cd {}\n  drover apply -f demo.yaml --var webs=5",
+         In another terminal, while you watch the page:\n\n  cd {}\n  drover apply -f demo.yaml --var webs=5\n  drover scale workers 7",
         supervisor.url.as_deref().unwrap_or_default(),
         config.parent().unwrap_or(config).display()
     ));

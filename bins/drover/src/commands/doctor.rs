@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use drover_actors::{Status, Store};
 use drover_core::{Check, Redactor, Verdict};
+use drover_pools::Pools;
 use serde::Serialize;
 
 use super::context::{Backend, Context};
@@ -40,7 +41,13 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
             // A store of its own, so that a broken one hides nothing about the providers.
             (
                 own,
-                config.engine(Store::in_memory()?).redactor(redactor.clone()).start().await?.diagnose().await,
+                config
+                    .engine(Store::in_memory()?, &Pools::new())
+                    .redactor(redactor.clone())
+                    .start()
+                    .await?
+                    .diagnose()
+                    .await,
             )
         }
         Backend::Supervisor(client) => {

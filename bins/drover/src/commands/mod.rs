@@ -7,8 +7,10 @@ pub(crate) mod doctor;
 mod draft;
 mod follow;
 mod inspect;
+mod pools;
 mod schema;
 mod supervise;
+mod wait;
 
 use std::process::ExitCode;
 
@@ -31,7 +33,8 @@ pub(crate) async fn run(
     variables: &Variables,
     redactor: &Redactor,
 ) -> Result<ExitCode> {
-    let changes = matches!(command, Command::Apply(_) | Command::Destroy(_) | Command::Release(_));
+    let changes =
+        matches!(command, Command::Apply(_) | Command::Destroy(_) | Command::Release(_) | Command::Scale(_));
     let context = || Context::find(&global, variables, redactor, changes);
     match command {
         Command::Run { drain_timeout } => {
@@ -50,6 +53,9 @@ pub(crate) async fn run(
         Command::Export(arguments) => context()?.export(arguments).await,
         Command::Ops(arguments) => context()?.ops(arguments).await,
         Command::Events => context()?.events().await,
+        Command::Pools { pool } => context()?.pools(pool.as_deref()).await,
+        Command::Scale(arguments) => context()?.scale(arguments).await,
+        Command::Wait(arguments) => context()?.wait(arguments).await,
         Command::Doctor => doctor::run(&global, variables, redactor).await,
         Command::Demo { .. } if global.json => bail!("the demo is for reading, and has no `--json`"),
         Command::Demo { keep } => demo::run(keep, redactor).await,

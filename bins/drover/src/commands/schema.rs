@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use drover_core::text::suggest;
 
-use crate::{config, providers::TYPES, render};
+use crate::{config, providers, render};
 
 const INTRODUCTION: &str = "\
 # Kinds
 
 `drover schema --markdown` prints this page. Every resource also has the output `id`. How the kinds work together is in
-[Hetzner](hetzner.md) and [Proxmox](proxmox.md).
+[Hetzner](hetzner.md), [Proxmox](proxmox.md), [Nomad](nomad.md) and [pools](pools.md).
 
 | A change | Means |
 |---|---|
@@ -22,7 +22,7 @@ const INTRODUCTION: &str = "\
 ";
 
 pub(super) fn run(subject: &str, markdown: bool) -> Result<ExitCode> {
-    let kinds: Vec<_> = TYPES.iter().flat_map(|provider| provider.kinds()).collect();
+    let kinds = providers::kinds();
     let schemas = || kinds.iter().map(|kind| kind.schema());
     match (subject, schemas().find(|schema| schema.kind == subject), markdown) {
         (_, Some(schema), true) => render::say(schema.reference().trim_end()),

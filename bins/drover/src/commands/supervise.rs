@@ -9,7 +9,7 @@ use drover_core::{Redactor, Verdict};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
-    config::{Config, layers::Layers, variables::Variables},
+    config::{self, Config, layers::Layers, variables::Variables},
     signals::Signals,
 };
 
@@ -64,8 +64,9 @@ impl<'a> Supervisor<'a> {
             ),
             None => None,
         };
-        let engine = config.engine(store).redactor(source.redactor.clone()).watch().start().await?;
-        let mut server = Server::new(engine.clone());
+        let pools = config::pools(source.variables);
+        let engine = config.engine(store, &pools).redactor(source.redactor.clone()).watch().start().await?;
+        let mut server = Server::with_pools(engine.clone(), pools);
         server.listen_locally(folder).with_context(|| format!("cannot listen in {}", folder.display()))?;
         let url = bound.map(|bound| server.listen(bound));
         if let Some(check) = tcp.map(|tcp| tcp.diagnose()).filter(|check| check.verdict != Verdict::Ok) {

@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 use super::variables::{self, Override, Variables};
 
 const MAX_BYTES: usize = 1 << 20;
-const SECRET_KEYS: [&str; 3] = ["token", "password", "sealing_key"];
+const SECRET_KEYS: [&str; 4] = ["token", "password", "http_auth", "sealing_key"];
 const PATH_KEYS: [&str; 4] = ["state_dir", "ca_file", "cert_file", "key_file"];
 
 /// Where each setting came from.

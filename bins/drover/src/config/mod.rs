@@ -6,10 +6,11 @@ pub(crate) mod variables;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use drover_actors::{Account, Builder, Engine, Store, StoreOptions};
+use drover_actors::{Account, BUILT_IN, Builder, Controller, Engine, Store, StoreOptions};
 use drover_api::{ApiConfig, Tcp};
 use drover_core::{ErrorClass, Path, Problem, Provider, Secret, Shape, text::suggest, value::is_known};
 use drover_plan::{Catalog, Diagnostic, Diagnostics};
+use drover_pools::Pools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -52,7 +53,7 @@ struct Configured {
     provider: Arc<dyn Provider>,
     account: Account,
     /// All that the provider was built from.
-    makings: (Value, Option<String>),
+    makings: (Value, [Option<String>; 3]),
 }
 
 impl Config {
@@ -85,10 +86,10 @@ impl Config {
         self.providers.iter().map(|(name, one)| (name.clone(), one.account.clone())).collect()
     }
 
-    /// An engine with these providers.
-    pub(crate) fn engine(&self, store: Store) -> Builder {
-        let builder =
-            advice().fold(Engine::builder(store), |builder, (kind, advice)| builder.advise(&kind, &advice));
+    /// An engine with these providers, which tends `pools`.
+    pub(crate) fn engine(&self, store: Store, pools: &Pools) -> Builder {
+        let builder = Engine::builder(store).controller(pools.clone());
+        let builder = advice().fold(builder, |builder, (kind, advice)| builder.advise(&kind, &advice));
         self.accounts().into_iter().fold(builder, |builder, (name, account)| builder.account(&name, account))
     }
 
@@ -97,6 +98,7 @@ impl Config {
         let mut catalog = Catalog::default();
         self.providers.iter().for_each(|(name, one)| catalog.add(name, &*one.provider));
         advice().for_each(|(kind, advice)| catalog.advise(&kind, &advice));
+        Pools::new().provider(&catalog).into_iter().for_each(|own| catalog.add(BUILT_IN, &*own));
         catalog
     }
 
@@ -125,6 +127,11 @@ impl Config {
             keys.iter().map(|key| at(key)).find(|location| *location != at("")).unwrap_or_else(|| at(""));
         location.error(format!("provider `{name}`: {error}"), "")
     }
+}
+
+/// The pools of a process, which may itself be a Nomad allocation.
+pub(crate) fn pools(variables: &variables::Variables) -> Pools {
+    variables.get("NOMAD_ALLOC_ID").map_or_else(Pools::new, Pools::running_as)
 }
 
 /// The JSON Schema of `drover.toml`.
@@ -181,6 +188,14 @@ fn provider(
     problems: &mut Vec<Problem>,
 ) -> Option<Configured> {
     let at = Path::from("providers").join(name);
+    if name == BUILT_IN {
+        problems.push(Problem::new(
+            at,
+            format!("the name `{name}` is that of Drover's own kinds"),
+            "choose another",
+        ));
+        return None;
+    }
     let mut take = |key: &str| settings.as_object_mut().and_then(|settings| settings.remove(key));
     let (named, mut discovery) = (take("type"), take("discovery").unwrap_or(json!({})));
     let type_name = named.as_ref().and_then(Value::as_str).unwrap_or_default().trim();
@@ -203,10 +218,9 @@ fn provider(
     if problems.len() > before || !is_known(&settings) || !is_known(&discovery) {
         return None;
     }
-    let authority = settings["ca_file"]
-        .as_str()
-        .and_then(|path| drover_plan::document::read_text(path.as_ref(), 4 << 20).ok());
-    let makings = (json!([provider.name, settings]), authority);
+    let files = ["ca_file", "cert_file", "key_file"]
+        .map(|key| drover_plan::document::read_text(settings[key].as_str()?.as_ref(), 4 << 20).ok());
+    let makings = (json!([provider.name, settings]), files);
     let provider = match previous.filter(|previous| previous.makings == makings) {
         Some(previous) => previous.provider.clone(),
         None => (provider.build)(&settings).map_err(|problem| problems.push(within(&at, problem))).ok()?,

@@ -40,7 +40,9 @@ pub(super) fn providers(variables: &Variables) -> Vec<Override> {
         if settings.contains_key("token") {
             settings.retain(|key, _| !["username", "password"].contains(key));
         }
-        let Some((variable, _)) = settings.get("token").or(settings.get("password")) else { continue };
+        let Some((variable, _)) = provider.essential.iter().find_map(|key| settings.get(key)) else {
+            continue;
+        };
         settings.insert("type", (variable, provider.name.to_owned()));
         overrides.extend(settings.into_iter().map(|(key, (variable, value))| Override {
             variable: variable.to_owned(),

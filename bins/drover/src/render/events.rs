@@ -13,6 +13,8 @@ pub(super) fn verbs(action: Action) -> (&'static str, &'static str) {
         Action::Delete => ("deleting", "deleted"),
         Action::Adopt => ("adopting", "adopted"),
         Action::Release => ("releasing", "released"),
+        Action::Wait => ("awaiting", "as declared"),
+        Action::Drain => ("draining", "drained"),
         _ => ("updating", "updated"),
     }
 }
@@ -29,6 +31,7 @@ pub(super) fn drift(change: &FieldChange) -> String {
 pub(super) fn counts(report: &Report) -> String {
     let done = report.done;
     let rest = [
+        (done.wait, "awaited"),
         (done.adopt, "adopted"),
         (done.release, "released"),
         (report.failed.len(), "failed"),
@@ -46,7 +49,7 @@ pub(super) fn counts(report: &Report) -> String {
     )
 }
 
-pub(super) fn words(kind: &EventKind) -> String {
+pub(crate) fn words(kind: &EventKind) -> String {
     let labelled = |label: console::StyledObject<&str>, text: &str| format!("{label} {}", printable(text));
     match kind {
         EventKind::RunStarted { cause: Cause::Resume, planned, .. } => format!("resuming: {planned}"),
@@ -81,6 +84,7 @@ pub(super) fn words(kind: &EventKind) -> String {
         EventKind::ProviderRecovered { provider, .. } => {
             labelled(style("recovered:").green(), &format!("provider `{provider}`"))
         }
+        EventKind::Decided { reason, .. } => labelled(style("decided:").cyan(), reason),
         EventKind::Reconfigured { providers, .. } => labelled(style("reloaded:"), &providers.join(", ")),
         EventKind::ActorPanicked { actor, cause, .. } => {
             labelled(style("panic:").red().bold(), &format!("actor {actor}: {cause}"))

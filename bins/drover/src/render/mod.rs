@@ -2,6 +2,7 @@
 
 pub(crate) mod events;
 pub(crate) mod plan;
+pub(crate) mod pools;
 pub(crate) mod progress;
 pub(crate) mod tables;
 

@@ -18,6 +18,7 @@ fn sign(action: Action) -> (&'static str, Style) {
         Action::Replace => ("-/+", Style::new().magenta()),
         Action::Adopt => ("<-", Style::new().cyan()),
         Action::Release => ("->", Style::new().cyan()),
+        Action::Wait => ("<=", Style::new().cyan()),
         _ => ("~", Style::new().yellow()),
     }
 }

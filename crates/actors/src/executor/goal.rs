@@ -6,7 +6,7 @@ use drover_core::{
     Action, Baseline, Lookup, Mark, Next, Proposal, ProviderError, Resource, Spec, Update, diff,
     value::is_known,
 };
-use drover_plan::{ApplyJob, Attributes, Declared, DeleteJob, Job};
+use drover_plan::{ApplyJob, Attributes, DeleteJob, Job};
 use tokio::time::Instant;
 
 use super::{
@@ -152,21 +152,10 @@ impl<'a> Operation<'a> {
         self.succeed(false).await
     }
 
-    /// `declared`'s spec, with what this run has learned filled in.
-    fn resolve(&self, declared: &Declared, kind: &dyn drover_core::Kind) -> Result<Spec, Stop> {
-        let applied = self.run.attributes.borrow();
-        let resolved = declared
-            .resolve(kind, |target| applied.get(target).or_else(|| self.run.schedule.known.get(target)));
-        resolved.map_err(|problems| {
-            let causes: Vec<String> = problems.iter().map(ToString::to_string).collect();
-            Stop::Failed(causes.join(". "))
-        })
-    }
-
     pub(super) async fn apply(&mut self, job: &'a ApplyJob) -> Result<(), Stop> {
         self.title = Title::of_apply(job);
         self.announce();
-        let spec = self.resolve(&job.declared, &**self.kind)?;
+        let spec = self.run.resolve(&job.declared, &**self.kind).map_err(Stop::Failed)?;
         if !spec.values().all(is_known) {
             return Err(stale("something that it refers to was not applied".to_owned()));
         }
@@ -240,7 +229,7 @@ impl<'a> Operation<'a> {
     /// replaced. Fails if its successor could not be created, while there is still time to keep it.
     async fn needs_replacing(&mut self, successor: &ApplyJob) -> Result<bool, Stop> {
         let (provider, kind) = self.run.provider(&successor.record).map_err(Stop::Failed)?;
-        let spec = self.resolve(&successor.declared, &**kind)?;
+        let spec = self.run.resolve(&successor.declared, &**kind).map_err(Stop::Failed)?;
         let Some(resource) = self.look(false).await? else { return Ok(true) };
         let record = &self.state.record;
         if (&record.provider, &record.kind) == (&successor.record.provider, &successor.record.kind) {

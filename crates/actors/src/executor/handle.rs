@@ -33,6 +33,8 @@ pub(crate) struct Log {
     pub(crate) id: String,
     pub(crate) stack: Stack,
     pub(crate) cause: Cause,
+    /// Set if the run is no apply, but one operation on this resource for a controller.
+    pub(crate) errand: Option<Address>,
     started: String,
     /// Cancelled when someone calls the run off for good.
     pub(crate) revoked: CancellationToken,
@@ -51,6 +53,11 @@ pub(crate) struct Story {
 }
 
 impl Log {
+    fn new(id: String, stack: &Stack, cause: Cause, errand: Option<Address>) -> Arc<Self> {
+        let (revoked, story) = Default::default();
+        Arc::new(Self { id, stack: stack.clone(), cause, errand, started: timestamp(), revoked, story })
+    }
+
     pub(crate) fn push(&self, event: Event) {
         self.story.send_modify(|story| {
             match event.kind {
@@ -78,9 +85,9 @@ impl Log {
     }
 }
 
-/// The runs that are under way, and the latest that have ended.
+/// The applies that are under way and the latest that have ended, and apart from them the errands.
 #[derive(Clone, Default)]
-pub(crate) struct Runs(Arc<Mutex<VecDeque<Arc<Log>>>>);
+pub(crate) struct Runs(Arc<Mutex<VecDeque<Arc<Log>>>>, Arc<Mutex<Vec<Arc<Log>>>>);
 
 impl Runs {
     const KEPT: usize = 50;
@@ -88,9 +95,7 @@ impl Runs {
     const KEPT_EVENTS: usize = 10_000;
 
     pub(crate) fn open(&self, id: Option<String>, stack: &Stack, cause: Cause) -> Arc<Log> {
-        let (id, revoked, story) =
-            (id.unwrap_or_else(random_id), CancellationToken::new(), watch::Sender::default());
-        let log = Arc::new(Log { id, stack: stack.clone(), cause, started: timestamp(), revoked, story });
+        let log = Log::new(id.unwrap_or_else(random_id), stack, cause, None);
         let (mut logs, mut kept, mut events) = (locked(&self.0), 0, 0);
         logs.retain(|log| {
             let keep = !log.has_ended() || (kept < Self::KEPT && events < Self::KEPT_EVENTS);
@@ -101,6 +106,17 @@ impl Runs {
         });
         logs.push_front(log.clone());
         log
+    }
+
+    pub(crate) fn open_errand(&self, stack: &Stack, address: Address) -> Arc<Log> {
+        locked(&self.1).push_mut(Log::new(random_id(), stack, Cause::Request, Some(address))).clone()
+    }
+
+    /// The resources that an errand is under way for.
+    pub(crate) fn errands(&self) -> Vec<(Stack, Address)> {
+        let mut logs = locked(&self.1);
+        logs.retain(|log| !log.has_ended());
+        logs.iter().filter_map(|log| Some((log.stack.clone(), log.errand.clone()?))).collect()
     }
 
     /// Newest first.

@@ -11,7 +11,7 @@ mod run;
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Supervised, fut::wrap_future};
-use drover_core::Stack;
+use drover_core::{Address, Stack};
 use drover_plan::{Plan, Schedule};
 use tokio::sync::oneshot;
 
@@ -31,7 +31,8 @@ use crate::{
 /// far along as the journal, so a restart picks each up where it was.
 pub(crate) struct Executor {
     services: Services,
-    runs: HashMap<Stack, Rc<Progress>>,
+    /// A stack has one apply at a time, and each member of its pools one errand.
+    runs: HashMap<(Stack, Option<Address>), Rc<Progress>>,
     drained: Vec<oneshot::Sender<()>>,
 }
 
@@ -65,7 +66,7 @@ impl Executor {
 fn launch(run: Rc<Progress>, context: &mut Context<Executor>) {
     let work = wrap_future::<_, Executor>(run.clone().drive());
     context.spawn(work.map(move |result, executor, _| {
-        executor.runs.remove(&run.stack);
+        executor.runs.remove(&run.key());
         run.conclude(result);
         executor.answer_drains();
     }));
@@ -81,15 +82,15 @@ impl Handler<Start> for Executor {
         let run = Rc::new(Progress::new(self.services.clone(), plan, schedule, log));
         if self.services.draining.is_cancelled() {
             run.conclude(Err(Error::Stopped("it is shutting down".to_owned())));
-        } else if self.runs.contains_key(&run.stack) {
+        } else if let std::collections::hash_map::Entry::Vacant(place) = self.runs.entry(run.key()) {
+            place.insert(run.clone());
+            launch(run, context);
+        } else {
             let cause = format!(
                 "stack `{0}` is being applied; wait for that to end, or run `drover cancel {0}`",
                 run.stack
             );
             run.conclude(Err(Error::Conflict(cause)));
-        } else {
-            self.runs.insert(run.stack.clone(), run.clone());
-            launch(run, context);
         }
     }
 }

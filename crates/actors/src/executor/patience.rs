@@ -14,6 +14,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 pub(super) struct Patience {
     /// How long to put up with locks and throttling, which say nothing against the request.
     deadline: Duration,
+    /// Whether another source can be tried, so that want of capacity is not worth waiting out.
+    has_fallback: bool,
     streaks: HashMap<String, Streak>,
 }
 
@@ -24,8 +26,8 @@ struct Streak {
 }
 
 impl Patience {
-    pub(super) fn new(deadline: Duration) -> Self {
-        Self { deadline, streaks: HashMap::new() }
+    pub(super) fn new(deadline: Duration, has_fallback: bool) -> Self {
+        Self { deadline, has_fallback, streaks: HashMap::new() }
     }
 
     /// How long to pause after `call` failed with `class`, or `None` to give up.
@@ -38,6 +40,7 @@ impl Patience {
         let allowed = match class {
             ErrorClass::Busy | ErrorClass::Throttled => None,
             ErrorClass::Unavailable | ErrorClass::OutcomeUnknown => Some(8),
+            ErrorClass::NoCapacity if self.has_fallback => return None,
             ErrorClass::Taken | ErrorClass::NotFound | ErrorClass::NoCapacity => Some(4),
             _ => return None,
         };

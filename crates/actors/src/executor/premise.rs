@@ -77,7 +77,7 @@ impl Progress {
         let checks = self.schedule.jobs.iter().enumerate().filter_map(|(index, job)| match job {
             Job::Apply(apply) => Some(self.check(index, &apply.record, job)),
             Job::Delete(delete) => Some(self.check(index, &delete.record, job)),
-            Job::Pass | Job::Held(_) => None,
+            Job::Wait(_) | Job::Pass | Job::Held(_) => None,
         });
         let (mut lookups, mut broken) = (HashMap::new(), Vec::new());
         let forgotten = self.schedule.forget.iter().map(|record| self.check_forgettable(record));
@@ -174,7 +174,7 @@ impl Progress {
                 Standing::NotOurs(_) => Some(DISOWNED.to_owned()),
                 Standing::Gone | Standing::Unknown(_) => None,
             },
-            Job::Pass | Job::Held(_) => None,
+            Job::Wait(_) | Job::Pass | Job::Held(_) => None,
         };
         Ok((index, Some(lookup), setback(reason)))
     }

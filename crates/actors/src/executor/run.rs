@@ -8,8 +8,8 @@ use std::{
     sync::Arc,
 };
 
-use drover_core::{Action, Address, Kind, Lookup, Record, Stack};
-use drover_plan::{Attributes, Job, Plan, Schedule};
+use drover_core::{Action, Address, Kind, Lookup, Record, Spec, Stack};
+use drover_plan::{Attributes, Declared, Job, Plan, Schedule};
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio::{sync::Mutex, time::Instant};
 use tokio_util::sync::CancellationToken;
@@ -81,6 +81,10 @@ impl Progress {
         }
     }
 
+    pub(super) fn key(&self) -> (Stack, Option<Address>) {
+        (self.stack.clone(), self.log.errand.clone())
+    }
+
     pub(super) fn emit(&self, address: Option<&Address>, kind: EventKind) {
         let event = Event { run: Some(self.log.id.clone()), ..Event::new(Some(&self.stack), address, kind) };
         self.log.push(event.clone());
@@ -106,6 +110,7 @@ impl Progress {
         }
         self.services.cache.end_round();
         match result {
+            _ if self.log.errand.is_some() => self.log.conclude(result),
             Ok(report) => {
                 let (failed, skipped, left) = (report.failed.len(), report.skipped.len(), report.interrupted);
                 tracing::info!(run = self.log.id, stack = %self.stack, failed, skipped, left, "the apply has ended");
@@ -121,6 +126,10 @@ impl Progress {
 
     /// Runs what has not ended yet. After a panic it is simply called again.
     pub(super) async fn drive(self: Rc<Self>) -> Result<Report, Error> {
+        if self.log.errand.is_some() {
+            // Nobody approved a plan that could go stale, and the operation checks the mark itself.
+            return Ok(self.run_jobs().await);
+        }
         if !self.checked.get() {
             match self
                 .cancel
@@ -178,6 +187,12 @@ impl Progress {
             (Job::Held(address), _) => Outcome::Blocked(address.clone()),
             (_, Some(obstacle)) => obstacle,
             (Job::Pass, None) => Outcome::Done,
+            (Job::Wait(declared), None) => {
+                match self.cancel.run_until_cancelled(self.wait_for(index, declared)).await {
+                    Some(waited) => waited.map_or_else(Outcome::Failed, |()| Outcome::Done),
+                    None => Outcome::Interrupted,
+                }
+            }
             (Job::Apply(apply), None) => self.operate(index, &apply.record).await,
             (Job::Delete(delete), None) => self.operate(index, &delete.record).await,
         };
@@ -199,6 +214,7 @@ impl Progress {
                 (Outcome::Done, _) => None,
                 (Outcome::Failed(_), Job::Apply(job)) => Some(Outcome::Blocked(job.record.address.clone())),
                 (Outcome::Failed(_), Job::Delete(job)) => Some(Outcome::Blocked(job.record.address.clone())),
+                (Outcome::Failed(_), Job::Wait(declared)) => Some(Outcome::Blocked(declared.address.clone())),
                 (other, _) => Some(other.clone()),
             }
         })
@@ -241,6 +257,41 @@ impl Progress {
             Err(Stop::Failed(reason)) => Outcome::Failed(reason),
             Err(Stop::Cancelled) => Outcome::Interrupted,
         }
+    }
+
+    async fn wait_for(&self, index: usize, declared: &Declared) -> Result<(), String> {
+        let (address, action, began) = (&declared.address, Action::Wait, Instant::now());
+        self.emit(
+            Some(address),
+            EventKind::Started { operation: format!("{}-{index}", self.attempt), action },
+        );
+        let waiting = async {
+            let (provider, kind) = self
+                .accounts
+                .kind(&declared.provider, &declared.kind)
+                .ok_or("its provider is not configured")?;
+            let spec = self.resolve(declared, &**kind)?;
+            let tell = |reason: &str| {
+                self.emit(Some(address), EventKind::Waiting { reason: self.services.bus.scrub(reason) })
+            };
+            Ok::<_, String>((self.services.wait(provider, kind, &spec, tell).await?, spec))
+        };
+        let (resource, spec) =
+            waiting.await.map_err(|reason| self.services.bus.scrub(reason)).inspect_err(|reason| {
+                self.emit(Some(address), EventKind::Failed { action, reason: reason.clone() });
+            })?;
+        self.attributes.borrow_mut().insert(address.clone(), Attributes::of(spec, &resource));
+        let seconds = began.elapsed().as_millis() as f64 / 1000.0;
+        self.emit(Some(address), EventKind::Succeeded { action, id: Some(resource.id), seconds });
+        Ok(())
+    }
+
+    /// `declared`'s spec, with what this run has learned filled in.
+    pub(super) fn resolve(&self, declared: &Declared, kind: &dyn Kind) -> Result<Spec, String> {
+        let applied = self.attributes.borrow();
+        let resolved =
+            declared.resolve(kind, |target| applied.get(target).or_else(|| self.schedule.known.get(target)));
+        resolved.map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join(". "))
     }
 
     fn report(&self) -> Report {
@@ -291,6 +342,7 @@ impl Drop for Progress {
 fn change(job: &Job) -> Option<(&Address, Action)> {
     match job {
         Job::Apply(job) => Some((&job.record.address, job.action)),
+        Job::Wait(declared) => Some((&declared.address, Action::Wait)),
         Job::Delete(job) if job.releases() => Some((&job.record.address, Action::Release)),
         Job::Delete(job) if job.successor.is_none() => Some((&job.record.address, Action::Delete)),
         _ => None,

@@ -45,6 +45,9 @@ impl Engine {
 impl Survey {
     fn export(&self, stack: Stack) -> Export {
         let mut items = self.fleet().items;
+        items.retain(|item| {
+            self.accounts.kind(&item.provider, &item.kind).is_some_and(|(_, kind)| kind.condition().is_none())
+        });
         // Machines first, so that they get the plain names.
         items.sort_by_key(|item| {
             !self.accounts.discovery(&item.provider, &item.kind).is_some_and(|discovery| discovery.urgent)

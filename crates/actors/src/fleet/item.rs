@@ -135,7 +135,7 @@ impl<'a> Section<'a> {
                     (!item.stray, mark.protect(), Some(mark.stack().clone()));
                 item.address =
                     Some(mark.address().map_or_else(|| mark.key().to_owned(), |address| address.to_string()));
-                awaited.get(mark).into_iter().for_each(|record| item.attribute_to(record));
+                awaited.get(mark).into_iter().for_each(|record| item.attribute_to(record, self.kind));
             }
             each(item, excluded && resource.mark.is_none());
         }
@@ -150,12 +150,8 @@ impl<'a> Section<'a> {
         };
         Item {
             own_name: (name != resource.name).then(|| resource.name.clone()),
-            labels: resource.labels.clone(),
-            spec: resource.spec.clone(),
-            outputs: resource.outputs.clone(),
             cost: self.prices.as_ref().and_then(cost),
-            warnings: resource.warnings.clone(),
-            ..Item::unseen(&resource.id, name, &resource.status)
+            ..Item::read(resource, name)
         }
     }
 
@@ -179,7 +175,7 @@ impl<'a> Section<'a> {
             item.warnings.push("it no longer carries its mark, so Drover will not write to it".to_owned());
         }
         (item.drifted, item.drift) = (drift.is_some(), drift.unwrap_or_default());
-        item.attribute_to(record);
+        item.attribute_to(record, self.kind);
         item
     }
 }
@@ -189,12 +185,17 @@ impl Item {
         Self { id: id.to_owned(), name: name.to_owned(), status: status.to_owned(), ..Self::default() }
     }
 
+    pub(crate) fn read(resource: &Resource, name: &str) -> Self {
+        let Resource { labels, spec, outputs, warnings, .. } = resource.clone();
+        Self { labels, spec, outputs, warnings, ..Self::unseen(&resource.id, name, &resource.status) }
+    }
+
     fn unreadable(id: &str, name: &str, error: &ProviderError) -> Self {
         let status = if error.class == ErrorClass::Busy { "busy" } else { "unreachable" };
         Self { warnings: vec![error.message.clone()], ..Self::unseen(id, name, status) }
     }
 
-    fn attribute_to(&mut self, record: &Record) {
+    fn attribute_to(&mut self, record: &Record, kind: &dyn Kind) {
         (self.managed, self.stray, self.protect) = (true, false, record.protect);
         (self.stack, self.address) = (Some(record.stack.clone()), Some(record.address.to_string()));
         for field in &record.secret_fields {
@@ -212,7 +213,7 @@ impl Item {
                     *label = Secret::MASK.to_owned();
                 }
             }
-            *value = Secret::MASK.into();
+            *value = Secret::hide(kind.masked(field, value), &record.secrets);
         }
         for change in
             self.drift.iter_mut().filter(|change| record.secret_fields.contains(change.path.field()))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use drover_core::{Stack, text::suggest};
+use drover_core::{Address, Stack, text::suggest};
 use drover_plan::{Intent, Manifest, Plan, PlanOptions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -52,8 +52,17 @@ impl Engine {
                 }
             }
         }
+        let keeper =
+            |item: &Item| Address::try_from(item.address.clone()?).ok()?.keeper().filter(|_| !item.stray);
+        if let Some((item, pool)) = chosen.iter().find_map(|item| Some((item, keeper(item)?))) {
+            return Err(Error::Invalid(format!(
+                "`{}` is a member of the pool `{pool}`, and is released only with that",
+                item.name
+            )));
+        }
         if release.resources.is_empty() && release.stack.is_some() {
             chosen = unlisted.map_or(Ok(owned), Err)?;
+            chosen.retain(|item| keeper(item).is_none());
         }
         let stacks: BTreeSet<&Stack> = chosen.iter().filter_map(|item| item.stack.as_ref()).collect();
         let stack = match (Vec::from_iter(stacks).as_slice(), &release.stack) {

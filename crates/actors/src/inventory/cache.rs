@@ -67,6 +67,12 @@ impl Shelf {
         self.listed.is_none() && self.error.is_none() && self.configured.elapsed() < FIRST_WAIT
     }
 
+    /// The result of its latest scan, if that ended within `life` and nothing has cast doubt on it.
+    pub(crate) fn recent(&self, life: Duration) -> Option<Result<Arc<Listing>, ProviderError>> {
+        self.ended.filter(|ended| ended.elapsed() < life)?;
+        Some(self.error.clone().map_or_else(|| Ok(self.listing.clone()), Err))
+    }
+
     /// Whether it can stand in for a fresh listing.
     pub(crate) fn is_current(&self) -> bool {
         !self.doubted[0] && self.trouble().is_none()

@@ -45,6 +45,9 @@ pub struct Schema {
     pub outputs: Vec<Field>,
     /// Whether deleting one loses data, as with a machine or a volume.
     pub holds_data: bool,
+    /// Whether one makes and deletes other resources by itself: its [members](crate::Address::keeper).
+    #[doc(hidden)]
+    pub keeps_members: bool,
 }
 
 impl Schema {
@@ -57,6 +60,7 @@ impl Schema {
             fields: spec.fields().to_vec(),
             outputs: Shape::of::<O>().fields().to_vec(),
             holds_data: false,
+            keeps_members: false,
         }
     }
 

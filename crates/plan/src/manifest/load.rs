@@ -331,6 +331,16 @@ impl Block<'_> {
                 return None;
             }
         };
+        let (read_only, keeps) = (kind.condition().is_some(), kind.schema().keeps_members);
+        for key in ["adopt", "moved_from", "protect"]
+            .into_iter()
+            .filter(|key| read_only || (keeps && *key != "protect"))
+        {
+            let refusal = |given: &Node| {
+                given.location().error(format!("a {} takes no `{key}`", kind.schema().kind), "remove it")
+            };
+            expander.errors.extend(node.get(key).map(refusal));
+        }
         if entry.adopt.is_none() {
             let given = typed
                 .iter()
@@ -355,6 +365,7 @@ impl Block<'_> {
                 |field: &String| field.is_empty() || field.replace('_', "-") == name.replace('_', "-");
             scope.secret_fields.iter().any(tainted)
                 || kind.schema().field(name).is_some_and(|field| field.sensitive)
+                || kind.masked(name, &spec[*name]).is_some_and(|masked| masked != spec[*name])
         };
         let secret_fields: BTreeSet<String> = spec.keys().filter(secret).cloned().collect();
 

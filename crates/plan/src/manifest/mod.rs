@@ -83,7 +83,7 @@ pub struct Declared {
     /// Present if there are references to fill in.
     template: Option<Template>,
     pub(crate) secret_fields: BTreeSet<String>,
-    secrets: BTreeSet<String>,
+    pub(crate) secrets: BTreeSet<String>,
     pub(crate) depends_on: Vec<Address>,
     pub(crate) protect: bool,
     pub(crate) ignore_changes: Vec<String>,
@@ -111,6 +111,39 @@ pub(crate) struct Reference {
 }
 
 impl Declared {
+    /// The declaration that `record` was last stamped with.
+    #[doc(hidden)]
+    pub fn recorded(record: &Record) -> Self {
+        let Record {
+            address,
+            provider,
+            kind,
+            secret_fields,
+            secrets,
+            depends_on,
+            protect,
+            ignore_changes,
+            ..
+        } = record.clone();
+        let (location, spec) = (Location::whole(&address), record.baseline.spec.clone());
+        let (adopt, template, moved_from) = (None, None, None);
+        Self {
+            address,
+            provider,
+            kind,
+            adopt,
+            location,
+            spec,
+            template,
+            secret_fields,
+            secrets,
+            depends_on,
+            protect,
+            ignore_changes,
+            moved_from,
+        }
+    }
+
     pub(crate) fn references(&self) -> impl Iterator<Item = &Reference> {
         let parts = self.template.iter().flat_map(|template| &template.holes).flat_map(|(_, parts)| parts);
         parts.filter_map(|part| if let Part::Reference(reference) = part { Some(reference) } else { None })
@@ -202,6 +235,12 @@ impl Declared {
         record.secrets.extend(self.secrets.iter().cloned());
         record.ignore_changes.clone_from(&self.ignore_changes);
         record.protect |= self.protect;
+    }
+
+    /// The providers that the items of its lists name, as a pool's sources do.
+    #[doc(hidden)]
+    pub fn providers_named(&self) -> impl Iterator<Item = &str> {
+        self.spec.values().filter_map(Value::as_array).flatten().filter_map(|item| item["provider"].as_str())
     }
 
     /// The paths whose differences do not count.

@@ -49,6 +49,9 @@ impl<'a> Planner<'a> {
             return self.refuse(address, message, "use the configuration that the manifest was read with");
         };
         let outcome = self.resolve(declared, &**kind).and_then(|spec| {
+            if let Some(condition) = kind.condition() {
+                return self.wait(declared, condition, spec, &located.record);
+            }
             let subject = Subject { declared, kind: &**kind, spec, located };
             self.check_unshared(&subject)?;
             match &located.found {
@@ -83,7 +86,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether a change to `declared` can go ahead.
-    fn check_feasible(&self, declared: &Declared) -> Result<(), String> {
+    pub(super) fn check_feasible(&self, declared: &Declared) -> Result<(), String> {
         if let Some(objection) = self.objections.get(&declared.address) {
             return Err(objection.clone());
         }
@@ -126,6 +129,7 @@ impl<'a> Planner<'a> {
         let fields = shown(fields.chain(protect).collect(), &subject);
         let change = self.announce(&record, Action::Create, None);
         (change.fields, change.reason) = (fields, remark);
+        self.note_sacrifices(&subject);
         self.apply(&subject, Action::Create, record, None, None);
         self.publish(&subject.declared.address, false, || Attributes::unborn(subject.spec));
         Ok(())
@@ -249,6 +253,7 @@ impl<'a> Planner<'a> {
         let fields = shown(fields, &subject);
         let change = self.announce(record, action, Some(resource));
         (change.fields, change.reason) = (fields, reason);
+        self.note_sacrifices(&subject);
 
         self.publish(address, false, || {
             let mut attributes = Attributes::of(subject.spec.clone(), resource);
@@ -272,6 +277,18 @@ impl<'a> Planner<'a> {
         let in_motion = record.unfinished.is_some() || resource.busy.is_some() || claim == Claim::Marked;
         let grant = (claim == Claim::Granted).then(|| Grant { mark: resource.mark.clone() });
         self.apply(&subject, action, located.begin(action), (!in_motion).then_some(changes), grant);
+    }
+
+    /// Adds to the latest change what it does to the members of a pool.
+    fn note_sacrifices(&mut self, subject: &Subject<'a, '_>) {
+        let Some(members) = self.world.members.get(&subject.declared.address) else { return };
+        let sacrifices = subject.kind.sacrifices(&subject.spec, &Vec::from_iter(members.iter().cloned()));
+        if let Some(change) = self.changes.last_mut() {
+            change.destroys_data |= sacrifices.is_some();
+            let found = (change.action == Action::Create)
+                .then(|| format!("it takes over the {} machines that carry its mark", members.len()));
+            change.reason = sacrifices.or(found).or(change.reason.take());
+        }
     }
 
     fn replace(&mut self, subject: Subject<'a, '_>, resource: &Resource, changes: Vec<FieldChange>) {
@@ -330,7 +347,12 @@ impl<'a> Planner<'a> {
     }
 
     /// Offers a resource's attributes to those that refer to it. Settled ones hold at apply time too.
-    fn publish(&mut self, address: &Address, settled: bool, attributes: impl FnOnce() -> Attributes) {
+    pub(super) fn publish(
+        &mut self,
+        address: &Address,
+        settled: bool,
+        attributes: impl FnOnce() -> Attributes,
+    ) {
         if self.referenced.contains_key(address) {
             let attributes = attributes();
             self.schedule.known.extend(settled.then(|| (address.clone(), attributes.clone())));
@@ -413,7 +435,8 @@ fn shown(mut changes: Vec<FieldChange>, subject: &Subject<'_, '_>) -> Vec<FieldC
         let hidden = secret.iter().any(|field| *field == change.path.field());
         for value in [&mut change.old, &mut change.new] {
             if hidden && !value.is_null() && !is_unknown(value) {
-                *value = Secret::MASK.into();
+                let secrets = subject.declared.secrets.iter().chain(&subject.located.record.secrets);
+                *value = Secret::hide(subject.kind.masked(change.path.field(), value), secrets);
             }
             spell_unknowns(value);
         }

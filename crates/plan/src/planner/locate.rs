@@ -75,6 +75,8 @@ pub(super) struct World<'a> {
     recorded_ids: HashMap<(&'a str, &'a str, &'a str), Vec<&'a Record>>,
     /// The records whose move to a new address is unfinished, by provider, kind and ID.
     movers: HashMap<(&'a str, &'a str, &'a str), &'a Record>,
+    /// The members of each pool, by their records or their marks.
+    pub(super) members: HashMap<Address, BTreeSet<Address>>,
     /// Providers at which nothing may be done, and why.
     suspect: HashMap<&'a str, String>,
 }
@@ -87,11 +89,17 @@ impl<'a> World<'a> {
         options: &PlanOptions,
     ) -> Self {
         let stack = &manifest.stack;
-        let mut marked: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let (mut marked, mut members) = (BTreeMap::<_, Vec<_>>::new(), HashMap::<_, BTreeSet<_>>::new());
+        let ours = || all.iter().filter(|record| record.stack == *stack);
+        let mut enrol = |address: Address| {
+            address.keeper().map(|keeper| members.entry(keeper).or_default().insert(address))
+        };
+        ours().for_each(|record| _ = enrol(record.address.clone()));
         for (provider, kinds) in observed {
             for (kind, listing) in kinds {
                 for resource in listing.resources() {
                     if let Some(mark) = resource.mark.as_ref().filter(|mark| mark.stack() == stack) {
+                        mark.address().map(&mut enrol);
                         marked
                             .entry((provider.as_str(), kind.as_str(), mark.key()))
                             .or_default()
@@ -103,7 +111,9 @@ impl<'a> World<'a> {
         let mut world = Self {
             stack,
             observed,
-            records: all.iter().filter(|record| record.stack == *stack).map(|r| (&r.address, r)).collect(),
+            // A pool looks after its members.
+            records: ours().filter(|r| r.address.member().is_none()).map(|r| (&r.address, r)).collect(),
+            members,
             declared: manifest.resources.iter().map(|declared| &declared.address).collect(),
             moved: manifest.resources.iter().filter_map(|declared| declared.moved_from.as_ref()).collect(),
             marked,
@@ -116,8 +126,12 @@ impl<'a> World<'a> {
         for (id, record) in all.iter().filter_map(|record| Some((record.likely_id()?, record))) {
             world.recorded_ids.entry((&record.provider, &record.kind, id)).or_default().push(record);
         }
-        for provider in observed.keys().filter(|provider| !options.confirm_gone.contains(*provider)) {
-            world.suspect.extend(world.vanished(provider, all).map(|reason| (provider.as_str(), reason)));
+        for (provider, listings) in
+            observed.iter().filter(|(provider, _)| !options.confirm_gone.contains(*provider))
+        {
+            world
+                .suspect
+                .extend(super::suspicion(provider, all, listings).map(|reason| (provider.as_str(), reason)));
         }
         world
     }
@@ -144,29 +158,6 @@ impl<'a> World<'a> {
             .filter(|(id, _)| !self.is_recorded(provider, kind, id))
             .map(|(id, error)| (id, error.class))
             .collect()
-    }
-
-    /// A token for the wrong project makes everything look deleted.
-    fn vanished(&self, provider: &str, all: &[Record]) -> Option<String> {
-        let mut count = 0;
-        for record in all.iter().filter(|record| record.provider == provider) {
-            let (Some(id), Some(listing)) = (&record.id, self.listing(provider, &record.kind)) else {
-                continue;
-            };
-            match record.standing(listing.lookup(id)) {
-                Standing::Ours(_) => return None,
-                // Other stacks' records are not looked up one by one, so unlisted has to do.
-                Standing::Unknown(_) if listing.covers(id) => return None,
-                _ if record.unfinished.is_some() => {}
-                _ => count += 1,
-            }
-        }
-        (count >= 3).then(|| {
-            format!(
-                "all {count} resources recorded at `{provider}` are missing, as they would be with a token for \
-                 another project; check its token and endpoint, or pass `--confirm-gone {provider}`"
-            )
-        })
     }
 
     fn candidates(&self, record: &Record, former: Option<&Address>) -> Vec<&'a Resource> {
@@ -235,6 +226,13 @@ impl<'a> World<'a> {
             }
         }
         self.locate(record, stored, former, declared.adopt.as_deref())
+    }
+
+    /// For a declaration that owns nothing.
+    pub(super) fn nowhere(&self, declared: &Declared) -> Located<'a> {
+        let Declared { address, provider, kind, .. } = declared.clone();
+        let record = Record::new(self.stack.clone(), address, provider, kind);
+        Located { record, stored: None, found: Found::Nothing(None), former: None, twins: Vec::new() }
     }
 
     /// Finds the resource behind a record that is to be deleted.

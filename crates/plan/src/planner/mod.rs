@@ -5,6 +5,7 @@ mod locate;
 mod observed;
 mod release;
 mod remove;
+mod wait;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
@@ -14,7 +15,7 @@ use std::{
 use drover_core::{Action, Address, ErrorClass, Record, Resource};
 
 use self::locate::{Claim, Found, Located, World};
-pub use self::observed::{Listing, Observed};
+pub use self::observed::{Listing, Observed, suspicion};
 use crate::{
     Attributes, Catalog, Change, Declared, Diagnostic, Diagnostics, Held, Intent, Location, Mandate,
     Manifest, Notice, Plan, PlanOptions, Schedule,
@@ -55,12 +56,22 @@ pub fn plan(
         manifest.reverts_drift != recorded.reverting && !options.destroy && intent.mandate.is_none();
     planner.reverts_drift = policy_changes.then_some(manifest.reverts_drift);
 
-    let in_scope = |declared: &&Declared| !(options.destroy && world.records.contains_key(&declared.address));
+    let is_read_only = |declared: &Declared| {
+        catalog.kind(&declared.provider, &declared.kind).is_some_and(|kind| kind.condition().is_some())
+    };
+    let in_scope = |declared: &&Declared| {
+        !(options.destroy && (world.records.contains_key(&declared.address) || is_read_only(declared)))
+    };
     let mut located: Vec<(&Declared, Located<'_>)> = manifest
         .resources
         .iter()
         .filter(in_scope)
-        .map(|declared| (declared, world.declared(declared)))
+        .map(|declared| {
+            (
+                declared,
+                if is_read_only(declared) { world.nowhere(declared) } else { world.declared(declared) },
+            )
+        })
         .collect();
     if !options.destroy {
         planner.guard_against_blind_spots(&mut located);

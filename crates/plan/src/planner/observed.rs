@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use drover_core::{ErrorClass, Lookup, Page, ProviderError, Resource};
+use drover_core::{ErrorClass, Lookup, Page, ProviderError, Record, Resource, Standing};
 
 /// All that is known about one kind at one provider, by ID.
 #[derive(Debug, Clone, Default)]
@@ -71,3 +71,28 @@ impl Listing {
 
 /// Listings by provider, then by kind.
 pub type Observed = BTreeMap<String, BTreeMap<String, Arc<Listing>>>;
+
+/// Why nothing may be done at `provider`, if so: a token for the wrong project makes everything look deleted.
+pub fn suspicion(
+    provider: &str,
+    records: &[Record],
+    listings: &BTreeMap<String, Arc<Listing>>,
+) -> Option<String> {
+    let mut count = 0;
+    for record in records.iter().filter(|record| record.provider == provider) {
+        let (Some(id), Some(listing)) = (&record.id, listings.get(&record.kind)) else { continue };
+        match record.standing(listing.lookup(id)) {
+            Standing::Ours(_) => return None,
+            // Other stacks' records are not looked up one by one, so unlisted has to do.
+            Standing::Unknown(_) if listing.covers(id) => return None,
+            _ if record.unfinished.is_some() => {}
+            _ => count += 1,
+        }
+    }
+    (count >= 3).then(|| {
+        format!(
+            "all {count} resources recorded at `{provider}` are missing, as they would be with a token for \
+             another project; check its token and endpoint, or pass `--confirm-gone {provider}`"
+        )
+    })
+}

@@ -125,6 +125,14 @@ impl Planner<'_> {
                 if seen_twice || self.owner((provider, kind, id)).is_some() {
                     continue;
                 }
+                let keeper = mark.address().and_then(|address| address.keeper());
+                let [recorded, declared] = [
+                    keeper.as_ref().is_some_and(|keeper| world.records.contains_key(keeper)),
+                    keeper.as_ref().is_some_and(|keeper| self.declared.contains_key(keeper)),
+                ];
+                if recorded || (declared && !self.options.destroy) {
+                    continue;
+                }
                 let what = format!("{kind} `{name}` ({id}) at `{provider}`");
                 let Some(record) = unrecorded((provider, kind, id), resource, Action::Delete) else {
                     continue;
@@ -132,7 +140,7 @@ impl Planner<'_> {
                 let approved = self.mandate.is_none_or(|mandate| mandate.may_delete(&record.address, id));
                 let Some(asked) = [id, name]
                     .into_iter()
-                    .find(|word| approved && self.options.delete_strays.contains(*word))
+                    .find(|word| approved && (declared || self.options.delete_strays.contains(*word)))
                 else {
                     let message = format!(
                         "{what} is a stray: it carries the mark of `{key}`, but is not that resource of this stack. \
@@ -148,13 +156,20 @@ impl Planner<'_> {
                     );
                 }
                 let refusal = self.catalog.kind(provider, kind).and_then(|kind| kind.refuse_delete(resource));
-                if let Some(cause) = refusal.or(mark.protect().then(|| "its mark protects it".to_owned())) {
+                let shielded =
+                    keeper.and_then(|keeper| self.declared.get(&keeper)).is_some_and(|pool| pool.protect);
+                if let Some(cause) =
+                    refusal.or((mark.protect() || shielded).then(|| "its mark protects it".to_owned()))
+                {
                     let help = format!(
                         "declare it with `adopt: {id}`, lift the protection, then remove the declaration"
                     );
                     self.errors.push(flag.error(format!("{what} cannot be deleted: {cause}"), help));
                 }
-                self.announce(&record, Action::Delete, Some(resource)).reason = Some("a stray".to_owned());
+                self.announce(&record, Action::Delete, Some(resource)).reason = Some(
+                    if declared { "its pool has no record, so it is not drained" } else { "a stray" }
+                        .to_owned(),
+                );
                 let position = self.doomed_strays.len();
                 self.doomed_strays.insert((provider, kind, id), position);
                 let job = DeleteJob { record, vacates: None, successor: None, stray: Some(mark) };

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{GuestKind, rules};
 use crate::{
-    api::flag,
+    api::{flag, number},
     cluster::Guest,
     mark, property, size,
     sort::{Sort, is_volume},
@@ -93,6 +93,19 @@ impl GuestKind {
         // This drops the properties that the schema does not know. Writes keep them, from the raw config.
         shape.conform(&mut value, &Path::default(), &mut Vec::new());
         Some(value).filter(|value| !value.is_null())
+    }
+}
+
+/// Makes `config` what it will be after the next start, which is how Proxmox usually shows it anyway.
+pub(super) fn lay_over(config: &mut Spec, pending: &Value) {
+    for (key, row) in
+        pending.as_array().into_iter().flatten().filter_map(|row| Some((row["key"].as_str()?, row)))
+    {
+        if !row["pending"].is_null() {
+            config.insert(key.to_owned(), row["pending"].clone());
+        } else if number(&row["delete"]) > Some(0) {
+            config.remove(key);
+        }
     }
 }
 

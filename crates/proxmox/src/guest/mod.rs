@@ -2,6 +2,7 @@
 
 mod create;
 mod describe;
+mod machines;
 mod outputs;
 mod read;
 mod rules;
@@ -15,8 +16,8 @@ use std::{
 
 use async_trait::async_trait;
 use drover_core::{
-    Discovery, FieldChange, Kind, Lookup, Mark, Next, Page, Path, Probe, Problem, Proposal, ProviderError,
-    Receipt, Resource, Schema, Spec, Step, TaskId, Update,
+    Discovery, FieldChange, Kind, Lookup, Machines, Mark, Next, Page, Path, Probe, Problem, Proposal,
+    ProviderError, Receipt, Resource, Schema, Spec, Step, TaskId, Update,
 };
 use drover_http::Request;
 use http::Method;
@@ -107,6 +108,10 @@ impl Kind for GuestKind {
         volumes
             .filter(|volume| volume.contains_key("storage"))
             .for_each(|volume| drop(volume.remove("volume")));
+    }
+
+    fn machines(&self) -> Option<&dyn Machines> {
+        Some(self)
     }
 
     async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError> {

@@ -7,7 +7,11 @@ use drover_http::{Priority, Request};
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use super::{GuestKind, describe::correct_pending_sizes, outputs};
+use super::{
+    GuestKind,
+    describe::{correct_pending_sizes, lay_over},
+    outputs,
+};
 use crate::{
     api::{number, segment},
     cluster::{Guest, Guests},
@@ -163,8 +167,7 @@ impl GuestKind {
             .and_then(Value::as_str)
             .is_some_and(|text| mark::split(text).1.is_some());
         let pending = if marked { get("pending").await? } else { Value::Null };
-        let removed = pending.as_array().into_iter().flatten().filter(|row| number(&row["delete"]) > Some(0));
-        removed.filter_map(|row| row["key"].as_str()).for_each(|key| drop(config.remove(key)));
+        lay_over(&mut config, &pending);
         let outgrown = correct_pending_sizes(self.sort, &mut config, &pending);
         let mut waiting = if running { outputs::waiting(&pending) } else { Vec::new() };
         let mut resource = self.describe(guest, config, running);

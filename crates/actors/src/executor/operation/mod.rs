@@ -76,7 +76,7 @@ impl State {
             former: match job {
                 Job::Apply(job) => job.vacates.clone(),
                 Job::Delete(job) => job.vacates.clone(),
-                Job::Pass | Job::Held(_) => None,
+                Job::Wait(_) | Job::Pass | Job::Held(_) => None,
             },
             first_read,
             verified: false,
@@ -107,7 +107,7 @@ impl<'a> Operation<'a> {
         kind: &'a Arc<dyn Kind>,
         state: &'a mut State,
     ) -> Self {
-        let patience = Patience::new(provider.limits.task_timeout);
+        let patience = Patience::new(provider.limits.task_timeout, run.key().1.is_some());
         Self { run, provider, kind, state, title: Title::Record, patience, waiting: None }
     }
 
@@ -118,7 +118,7 @@ impl<'a> Operation<'a> {
                 Job::Apply(job) => self.apply(job).await,
                 Job::Delete(job) if job.releases() => self.release(job).await,
                 Job::Delete(job) => self.delete(job).await,
-                Job::Pass | Job::Held(_) => Ok(()),
+                Job::Wait(_) | Job::Pass | Job::Held(_) => Ok(()),
             }
         };
         let result = AssertUnwindSafe(attempt).catch_unwind().await;

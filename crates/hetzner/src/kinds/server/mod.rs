@@ -1,5 +1,6 @@
 //! `hetzner.server`.
 
+mod machines;
 mod spec;
 mod vet;
 
@@ -74,6 +75,7 @@ impl Server {
 #[async_trait]
 impl Rules for Server {
     const PLURAL: &'static str = "servers";
+    const MACHINE: bool = true;
     const PROTECTS: &'static [&'static str] = &["delete", "rebuild"];
 
     fn schema() -> Schema {

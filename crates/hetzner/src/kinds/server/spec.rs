@@ -132,6 +132,7 @@ pub(super) fn observe(item: &Value, resource: &mut Resource) -> Result<(), Provi
         "ids": {"server_type": item["server_type"]["id"], "image": image["id"], "location": item["location"]["id"]},
         "architecture": item["server_type"]["architecture"],
         "disk": item["primary_disk_size"],
+        "created": item["created"],
     });
     resource.status = status;
     Ok(())

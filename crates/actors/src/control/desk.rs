@@ -1,0 +1,232 @@
+//! What the engine does for a controller.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use actix::Addr;
+use drover_core::{
+    Action, Address, ErrorClass, Kind, Mark, Provider, ProviderError, Record, Stack, Unfinished,
+};
+use drover_plan::{ApplyJob, Catalog, Declared, DeleteJob, Grant, Job, Listing, Plan};
+use drover_store::{Snapshot, Store};
+
+use crate::{
+    Error, Event, EventKind, Events, Run,
+    engine::Services,
+    executor::{self, Executor},
+    planning::recorded,
+    supervise::locked,
+};
+
+/// How long a listing serves an engine that does not keep its inventory current.
+const SHELF_LIFE: Duration = Duration::from_secs(30);
+
+/// One operation on the resource behind a record.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Errand {
+    /// Make it as its baseline says, creating it if need be.
+    Converge,
+    /// Write the mark on it, as it was seen with this other mark or none.
+    Adopt(Option<Mark>),
+    /// Delete it.
+    Delete,
+    /// Take the mark off it.
+    Release,
+}
+
+/// A controller's way to the engine. It does not keep the engine alive, and fails once that has stopped.
+#[derive(Clone, Default)]
+pub struct Desk(Arc<Mutex<Option<Running>>>);
+
+type Running = (Services, Addr<Executor>);
+
+/// Closes a desk when it is dropped.
+pub(crate) struct Opening(Desk);
+
+impl Drop for Opening {
+    fn drop(&mut self) {
+        let _closed = locked(&self.0.0).take();
+    }
+}
+
+impl Desk {
+    pub(crate) fn open(&self, services: Services, executor: Addr<Executor>) -> Opening {
+        *locked(&self.0) = Some((services, executor));
+        Opening(self.clone())
+    }
+
+    fn services(&self) -> Result<Services, Error> {
+        locked(&self.0).as_ref().map(|(services, _)| services.clone()).ok_or_else(executor::stopped)
+    }
+
+    /// The store.
+    pub fn store(&self) -> Result<Store, Error> {
+        Ok(self.services()?.store)
+    }
+
+    /// The records of all stacks.
+    pub async fn snapshot(&self) -> Result<Arc<Snapshot>, Error> {
+        self.services()?.snapshot().await
+    }
+
+    /// The configured providers' kinds.
+    pub fn catalog(&self) -> Catalog {
+        self.services().map(|services| services.accounts().catalog.clone()).unwrap_or_default()
+    }
+
+    /// Whether the engine is a supervisor, and so may act unasked.
+    pub fn is_supervisor(&self) -> bool {
+        self.services().is_ok_and(|services| services.watching)
+    }
+
+    /// Whether the engine is shutting down, and starts nothing new.
+    pub fn is_draining(&self) -> bool {
+        self.services().is_ok_and(|services| services.draining.is_cancelled())
+    }
+
+    /// `text` with the known secrets masked.
+    pub fn scrub(&self, text: impl ToString) -> String {
+        self.services().map(|services| services.bus.scrub(text)).unwrap_or_default()
+    }
+
+    /// Everything that happens from now on.
+    pub fn events(&self) -> Result<Events, Error> {
+        Ok(self.services()?.bus.subscribe())
+    }
+
+    /// Tells what a controller has decided about a resource, and why.
+    pub fn announce(&self, stack: &Stack, address: &Address, reason: &str) {
+        let Ok(services) = self.services() else { return };
+        let reason = services.bus.scrub(reason);
+        tracing::info!(%stack, %address, "{reason}");
+        services.bus.publish(Event::new(Some(stack), Some(address), EventKind::Decided { reason }));
+    }
+
+    /// What one kind at one provider holds, with all that is recorded there looked up. A supervisor
+    /// answers from its inventory at once, with `None` until its first listing has had time to end.
+    pub async fn listing(&self, provider: &str, kind: &str) -> Result<Option<Arc<Listing>>, ProviderError> {
+        let unavailable = |error: Error| ProviderError::new(ErrorClass::Unavailable, error.to_string());
+        let (services, place) =
+            (self.services().map_err(unavailable)?, (provider.to_owned(), kind.to_owned()));
+        let shelf = services.cache.shelf(&place).ok_or_else(|| unconfigured(provider))?;
+        if services.watching {
+            return if shelf.is_starting() {
+                Ok(None)
+            } else {
+                shelf.trouble().map_or(Ok(Some(shelf.listing)), Err)
+            };
+        }
+        if let Some(recent) = shelf.recent(SHELF_LIFE) {
+            return recent.map(Some);
+        }
+        let snapshot = services.snapshot().await.map_err(unavailable)?;
+        let members = snapshot.records.iter().filter(|record| record.address.member().is_some());
+        let wanted: Vec<_> = members.filter_map(recorded).collect();
+        Ok(Some(services.observe(&services.accounts(), &place, &wanted, true).await?.0))
+    }
+
+    /// Has one kind at one provider listed again before it is next relied on.
+    pub fn doubt(&self, provider: &str, kind: &str) {
+        self.services()
+            .iter()
+            .for_each(|services| services.cache.doubt(&(provider.to_owned(), kind.to_owned()), true));
+    }
+
+    /// Why nothing may be done at `provider`, if all that is recorded there has vanished at once.
+    pub fn suspicion(&self, provider: &str, snapshot: &Snapshot) -> Option<String> {
+        let shelves = self.services().ok()?.cache.shelves();
+        let listed = shelves.iter().filter(|(place, shelf)| place.0 == provider && shelf.listed.is_some());
+        let listings = listed.map(|(place, shelf)| (place.1.clone(), shelf.listing.clone())).collect();
+        drover_plan::suspicion(provider, &snapshot.records, &listings)
+    }
+
+    /// Has the actor of `provider` make a call to it, once.
+    pub async fn call<T: Send + 'static, F>(
+        &self,
+        provider: &str,
+        call: impl FnOnce(Arc<dyn Provider>) -> F,
+    ) -> Result<T, ProviderError>
+    where
+        F: Future<Output = Result<T, ProviderError>> + Send + 'static,
+    {
+        let handle =
+            self.services().ok().and_then(|services| services.accounts().handles.get(provider).cloned());
+        let handle = handle.ok_or_else(|| unconfigured(provider))?;
+        handle.write(call(handle.provider.clone())).await
+    }
+
+    /// As [`Desk::call`], to one of its kinds.
+    pub async fn call_kind<T: Send + 'static, F>(
+        &self,
+        provider: &str,
+        kind: &str,
+        call: impl FnOnce(Arc<dyn Kind>) -> F,
+    ) -> Result<T, ProviderError>
+    where
+        F: Future<Output = Result<T, ProviderError>> + Send + 'static,
+    {
+        let kind = self.catalog().kind(provider, kind).cloned().ok_or_else(|| unconfigured(provider))?;
+        self.call(provider, |_| call(kind)).await
+    }
+
+    /// The resources that an errand is under way for.
+    pub fn busy(&self) -> Vec<(Stack, Address)> {
+        self.services().map(|services| services.runs.errands()).unwrap_or_default()
+    }
+
+    /// Starts `errand`, which goes on if the result is dropped. The error is why it did not succeed.
+    pub fn send(
+        &self,
+        errand: Errand,
+        mut record: Record,
+    ) -> impl Future<Output = Result<(), String>> + 'static {
+        let action = match errand {
+            Errand::Converge if record.id.is_none() || record.is_amid(Action::Create) => Action::Create,
+            Errand::Converge => Action::Update,
+            Errand::Adopt(_) => Action::Adopt,
+            Errand::Delete => Action::Delete,
+            Errand::Release => Action::Release,
+        };
+        let mut unfinished = Unfinished::new(action, None, Vec::new());
+        unfinished.step = record.open_step().cloned();
+        record.unfinished = Some(unfinished);
+        let (stack, address) = (record.stack.clone(), record.address.clone());
+        let job = match errand {
+            Errand::Delete | Errand::Release => {
+                Job::Delete(Box::new(DeleteJob { record, vacates: None, successor: None, stray: None }))
+            }
+            _ => Job::Apply(Box::new(ApplyJob {
+                action,
+                declared: Declared::recorded(&record),
+                record,
+                vacates: None,
+                approved: None,
+                grant: if let Errand::Adopt(mark) = errand { Some(Grant { mark }) } else { None },
+                needed_outputs: Default::default(),
+                referenced: false,
+            })),
+        };
+        let run = locked(&self.0).clone().ok_or_else(executor::stopped).and_then(|(services, executor)| {
+            let (log, plan) = (services.runs.open_errand(&stack, address), Plan::errand(stack, job));
+            executor::start(&executor, &plan, executor::schedule(&plan)?, &log);
+            Ok(Run::new(log))
+        });
+        async move {
+            let report =
+                run.map_err(|error| error.to_string())?.finish().await.map_err(|error| error.to_string())?;
+            match report.failed.first() {
+                None if report.is_success() => Ok(()),
+                failed => {
+                    Err(failed
+                        .map_or_else(|| "it was interrupted".to_owned(), |failed| failed.reason.clone()))
+                }
+            }
+        }
+    }
+}
+
+fn unconfigured(provider: &str) -> ProviderError {
+    ProviderError::rejected(format!("the provider `{provider}` is not configured"))
+}

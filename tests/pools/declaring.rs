@@ -165,3 +165,112 @@ fn a_protected_pool_is_not_destroyed() {
         assert_has(world.refusal(&stack(&[])).await, "protect");
     });
 }
+
+async fn unmanaged(world: &World, count: usize) {
+    for index in 0..count {
+        let server = json!({"name": format!("old-{index}"), "server_type": "cx23", "image": "ubuntu-24.04", "labels": {"group": "x"}});
+        world.outside("POST /v1/servers", server).await;
+    }
+    world.forget_requests();
+}
+
+#[test]
+fn taking_over_deletes_nothing_and_gives_each_machine_to_one_pool() {
+    simulate(async |world| {
+        unmanaged(world, 3).await;
+        for idle in ["dry_run", "paused"] {
+            let manifest = plain(&format!("take_over: group=x, {idle}: true"));
+            world.apply(&manifest).await;
+            world.destroy(&manifest).await;
+        }
+        assert_has(
+            &world.try_apply(&plain("take_over: group=x, max: 1")).await.failed[0].reason,
+            "3 machines match",
+        );
+        world.destroy(&stack(&[])).await;
+        assert_eq!(world.writes(), [""; 0]);
+        let one = plain("take_over: group=x");
+        world
+            .apply(&(one.clone() + one.replace("workers", "yoke").split_once("resources:\n").unwrap().1))
+            .await;
+        assert_eq!((world.spread(), world.writes().len()), ((0, 3), 3));
+    });
+}
+
+#[test]
+fn edits_to_the_sources_limits_end() {
+    let source =
+        |size: &str, max: u32| CLOUD.replace("cx23", size).replace("spec:", &format!("max: {max}, spec:"));
+    let two = |first: u32, size: &str, more: &str| {
+        plain(&format!("{more}, sources: [{}, {}]", source("cx23", first), source(size, 3)))
+    };
+    let one = |max: u32| plain(&format!("sources: [{}]", source("cx23", max)));
+    for (before, after, types) in [
+        (one(4), one(2), &["cx23", "cx23"][..]),
+        (two(3, "cx33", "min: 3, max: 3"), two(1, "cx33", "min: 3, max: 3"), &["cx23", "cx33", "cx33"]),
+        (
+            two(1, "cx33", "disruption_budget: 0"),
+            two(1, "cx43", "disruption_budget: 0"),
+            &["cx23", "cx33", "cx33"],
+        ),
+    ] {
+        simulate(async |world| {
+            world.apply(&before).await;
+            world.scale(3).await.unwrap();
+            world.apply(&after).await;
+            let mut found: Vec<String> = world
+                .cloud
+                .machines()
+                .iter()
+                .map(|server| server["server_type"].as_str().unwrap().to_owned())
+                .collect();
+            found.sort();
+            assert_eq!(found, types);
+        });
+    }
+}
+
+#[test]
+fn a_shrinking_that_failed_is_not_carried_out_by_a_later_apply() {
+    for destroy in [false, true] {
+        simulate(async |world| {
+            world.apply(&plain("min: 1")).await;
+            world.scale(3).await.unwrap();
+            world.cloud.order(json!({"do": "fault", "request": "DELETE *", "effect": "error", "status": 403, "code": "forbidden"}));
+            if destroy {
+                assert!(!world.try_apply(&stack(&[])).await.is_success());
+            } else {
+                assert_has(world.scale(1).await.unwrap_err(), "stays, since");
+            }
+            world.cloud.order(json!({"do": "clear_faults"}));
+            world.forget_requests();
+            world.apply(&plain("min: 1, max: 6")).await;
+            assert_eq!((world.spread(), world.writes()), ((0, 3), vec![]), "{destroy}");
+        });
+    }
+}
+
+#[test]
+fn an_apply_finishes_a_scale_out_that_was_killed() {
+    simulate(async |world| {
+        world.apply(&plain("min: 1")).await;
+        assert!(tokio::time::timeout(std::time::Duration::from_secs(1), world.scale(4)).await.is_err());
+        world.restart();
+        world.apply(&plain("min: 1")).await;
+        assert_eq!((world.spread(), world.pool().await.ready), ((0, 4), 4));
+    });
+}
+
+#[test]
+fn after_a_lost_store_a_member_that_will_not_start_is_kept() {
+    simulate(async |world| {
+        world.apply(&plain("min: 2")).await;
+        world
+            .cloud
+            .order(json!({"do": "edit", "id": world.cloud.machines()[0]["id"], "fields": {"status": "off"}}));
+        world.cloud.order(json!({"do": "fault", "request": "POST */poweron", "effect": "error", "status": 412, "code": "resource_unavailable"}));
+        world.lose_store();
+        world.try_apply(&plain("min: 2")).await;
+        assert_eq!((world.spread(), world.cloud.count("DELETE *")), ((0, 2), 0));
+    });
+}

@@ -5,8 +5,24 @@ import { byId, el, number, state } from "./dom.js";
 /** The feed keeps this many lines, one for each resource or subject. */
 const KEPT = 100;
 
-const DOING = { create: "creating", update: "updating", delete: "deleting", adopt: "adopting", release: "releasing", wait: "awaiting", drain: "draining" };
-const DONE = { create: "created", update: "updated", delete: "deleted", adopt: "adopted", release: "released", wait: "as declared", drain: "drained" };
+const DOING = {
+  create: "creating",
+  update: "updating",
+  delete: "deleting",
+  adopt: "adopting",
+  release: "releasing",
+  wait: "awaiting",
+  drain: "draining",
+};
+const DONE = {
+  create: "created",
+  update: "updated",
+  delete: "deleted",
+  adopt: "adopted",
+  release: "released",
+  wait: "as declared",
+  drain: "drained",
+};
 
 /** For each event: a word, its tone and a detail. Without a word, the line keeps the one that it has. */
 const TELL = {

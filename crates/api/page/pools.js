@@ -11,19 +11,26 @@ let shown = "";
 
 /** @type {(member: any) => HTMLElement} */
 function mark({ name, address, provider, phase }) {
-  return Object.assign(el(`span.mark.${PHASES[phase] ?? "warn"}`), { title: `${name || address} at ${provider}: ${phase}` });
+  return Object.assign(el(`span.mark.${PHASES[phase] ?? "warn"}`), {
+    title: `${name || address} at ${provider}: ${phase}`,
+  });
 }
 
 /** @type {(pool: any) => HTMLElement} */
 function card(pool) {
-  const source = ({ provider, machines, max }) => `${provider} ${number(machines)}${max === null ? "" : `/${number(max)}`}`;
+  const source = ({ provider, machines, max }) =>
+    `${provider} ${number(machines)}${max === null ? "" : `/${number(max)}`}`;
   const errors = pool.sources.filter((one) => one.error).map((one) => `${one.provider}: ${one.error}`);
   return el(
     "article.card.pool",
     el("div.title", el("h2", `${pool.stack}/${pool.address}`), state(pool.state, STATES[pool.state] ?? "warn")),
     el(
       "div.title",
-      el("span", el("strong", `${number(pool.ready)} of ${number(pool.size)} ready`), ...pool.members.slice(0, MARKS).map(mark)),
+      el(
+        "span",
+        el("strong", `${number(pool.ready)} of ${number(pool.size)} ready`),
+        ...pool.members.slice(0, MARKS).map(mark),
+      ),
       el("span.muted", pool.sources.map(source).join(", then ")),
     ),
     el("p.muted", [pool.reason, ...pool.waiting].filter(Boolean).join("; ")),

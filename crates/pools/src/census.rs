@@ -6,7 +6,10 @@ use drover_actors::{Desk, Error};
 use drover_core::{Address, Lookup, Mark, Origin, Record, Resource, Selector, Spec, Standing};
 use sha2::{Digest, Sha256};
 
-use crate::{spec::Pool, state::Entry};
+use crate::{
+    spec::Pool,
+    state::{Entry, Fate},
+};
 
 /// What the ID of a member that was taken over starts with. That of no other does.
 const TAKEN_OVER: char = 'a';
@@ -54,6 +57,10 @@ pub(crate) struct Census {
     pub(crate) closed: BTreeMap<String, String>,
     /// Whether a supervisor has yet to list one of them.
     pub(crate) starting: bool,
+    /// Why machines that could be members are not used.
+    pub(crate) objections: Vec<String>,
+    /// Whether more match `take_over` than it may have, so that none is taken.
+    pub(crate) overrun: bool,
     /// The names of all machines that were seen, members or not.
     pub(crate) names: BTreeSet<String>,
 }
@@ -122,10 +129,10 @@ pub(crate) async fn take(
 ) -> Result<Census, Error> {
     // In this order, an errand that ends meanwhile is seen either as under way or with its result.
     let is_ours = |address: &Address| address.keeper().as_ref() == Some(&entry.address);
-    let errands =
-        desk.busy().into_iter().filter(|(stack, address)| *stack == entry.stack && is_ours(address));
+    let (errands, foreign): (Vec<_>, Vec<_>) =
+        desk.busy().into_iter().partition(|(stack, address)| *stack == entry.stack && is_ours(address));
     let busy: BTreeSet<Address> =
-        errands.map(|(_, address)| address).chain(underway.iter().cloned()).collect();
+        errands.into_iter().map(|(_, address)| address).chain(underway.iter().cloned()).collect();
     let (snapshot, catalog) = (desk.snapshot().await?, desk.catalog());
     let records: Vec<&Record> = snapshot
         .records
@@ -136,7 +143,11 @@ pub(crate) async fn take(
     let places: BTreeSet<_> =
         places.chain(records.iter().map(|record| (&record.provider, &record.kind))).collect();
     let digests: Vec<String> = pool.sources.iter().map(|source| source.digest()).collect();
-    let selector = pool.take_over.as_deref().and_then(|text| text.parse::<Selector>().ok());
+    let selector = pool
+        .take_over
+        .as_deref()
+        .filter(|_| entry.fate == Fate::Keep)
+        .and_then(|text| text.parse::<Selector>().ok());
 
     let mut census = Census::default();
     for (provider, kind) in places {
@@ -188,7 +199,11 @@ pub(crate) async fn take(
                     .position(|source| (&source.provider, &source.kind) == (provider, kind))
                     .filter(|_| wanted && !known())?;
                 let id = hex::encode(&Sha256::digest(format!("{provider} {kind} {}", resource.id))[..4]);
-                entry.address.with_member(&format!("{TAKEN_OVER}{id}-{}", digests[source]))
+                let prefix = format!("{TAKEN_OVER}{id}-");
+                // Another pool may be taking it at this moment.
+                let contested =
+                    foreign.iter().any(|(_, other)| other.member().is_some_and(|id| id.starts_with(&prefix)));
+                entry.address.with_member(&format!("{prefix}{}", digests[source])).filter(|_| !contested)
             };
             if let Some((address, claim)) =
                 marked.map(|address| (address, Claim::Marked)).or_else(|| Some((granted()?, Claim::Granted)))
@@ -206,6 +221,12 @@ pub(crate) async fn take(
             record.bind(resource);
             record.baseline.origin =
                 if claim == Claim::Granted { Origin::Adopted } else { Origin::Recovered };
+            if let [(first, _), (second, _), ..] = found[..] {
+                let remedy = "`drover release` the copy by its ID";
+                census
+                    .objections
+                    .push(format!("{kind} {} and {} carry the same mark; {remedy}", first.id, second.id));
+            }
             let presence = if found.len() == 1 { power(resource) } else { Presence::Unreachable };
             census.machines.push(Machine {
                 billed_since: billed(resource),
@@ -226,6 +247,15 @@ pub(crate) async fn take(
             }));
         }
     }
+    // Taking machines over is no leave to delete some of them.
+    let matching = census.machines.iter().filter(|machine| machine.claim == Claim::Granted).count();
+    if matching > 0 && (census.machines.len() > pool.most() as usize || census.is_crowded(pool)) {
+        census.machines.retain(|machine| machine.claim != Claim::Granted);
+        census.objections.push(format!(
+            "{matching} machines match `take_over`, which is more than it has room for; raise `max`"
+        ));
+        census.overrun = true;
+    }
     for address in busy {
         match census.machines.iter_mut().find(|machine| machine.record.address == address) {
             Some(machine) => machine.busy = true,
@@ -243,6 +273,20 @@ pub(crate) async fn take(
 }
 
 impl Census {
+    /// Whether a source has more machines of its present template than its `max`.
+    fn is_crowded(&self, pool: &Pool) -> bool {
+        let present = || {
+            self.machines.iter().filter(|machine| {
+                !machine.outdated && !matches!(machine.presence, Presence::Gone | Presence::Disowned)
+            })
+        };
+        let count = |at: usize| present().filter(|machine| machine.source == Some(at)).count();
+        pool.sources
+            .iter()
+            .enumerate()
+            .any(|(at, source)| source.max.is_some_and(|max| count(at) > max as usize))
+    }
+
     /// Whether an apply has nothing left to do.
     pub(crate) fn is_converged(&self, entry: &Entry, pool: &Pool) -> bool {
         let present = || {
@@ -253,11 +297,6 @@ impl Census {
         let staying =
             || present().filter(|machine| !entry.state.departures.contains_key(&machine.record.address));
         let made = staying().filter(|machine| machine.presence != Presence::Making).count();
-        let crowded = |(at, source): (usize, &crate::spec::Source)| {
-            source.max.is_some_and(|max| {
-                present().filter(|machine| machine.source == Some(at)).count() > max as usize
-            })
-        };
         let shaped = made >= pool.min as usize
             && present().count()
                 <= pool.max as usize
@@ -267,8 +306,9 @@ impl Census {
                         .values()
                         .filter(|one| one.why == crate::state::Why::Spare)
                         .count()
-            && !pool.sources.iter().enumerate().any(crowded)
+            && !self.is_crowded(pool)
+            && !present().any(|machine| machine.presence == Presence::Making && !machine.busy)
             && (pool.budget() == 0 || !present().any(|machine| machine.outdated));
-        entry.fate == crate::state::Fate::Keep && entry.state.surveyed && (shaped || pool.is_idle())
+        entry.fate == Fate::Keep && entry.state.surveyed && (shaped || pool.is_idle())
     }
 }

@@ -93,7 +93,7 @@ impl Pools {
     }
 
     /// Sets a pool's size, with no cooldown, and waits until it has that many machines. They may have
-    /// yet to join. After an error the pool keeps aiming for that size. One in a dry run only says what it would do.
+    /// yet to join. If it cannot grow it keeps that aim, and if it cannot shrink it drops it. One in a dry run only says what it would do.
     pub async fn scale(&self, scale: &Scale) -> Result<PoolStatus, Error> {
         let (entries, wanted) = (book::load(&self.0.desk()).await?, scale.pool.trim());
         let ids: Vec<String> = entries.iter().map(Entry::id).collect();
@@ -121,10 +121,11 @@ impl Pools {
             }
         };
         let (pool, id) = (book::declared(&entry.spec)?, entry.id());
-        if !(pool.min..=pool.max).contains(&scale.size) {
+        if !(pool.min..=pool.most()).contains(&scale.size) {
             let limits = format!(
                 "{id} has from {} to {} machines; change `min` or `max` in its manifest to go past that",
-                pool.min, pool.max
+                pool.min,
+                pool.most()
             );
             return Err(Error::Invalid(limits));
         }
@@ -136,16 +137,27 @@ impl Pools {
             return Ok(self.look(entry.clone(), Some(scale)).await?.0);
         }
         self.0.confirm(&id, scale.confirm_gone.clone());
-        self.request(&id, None, |entry| resize(entry, scale)).await
+        let (outcome, machines) = self.request(&id, None, |entry| resize(entry, scale)).await?;
+        if outcome.is_err() && machines > scale.size {
+            // Or the machines would go at some later moment, when nobody expects it.
+            let keep = |entry: &mut Entry| {
+                (entry.state.size, entry.state.force) = (entry.state.size.max(machines), false);
+                entry.state.reason = format!("scaling to {} failed", scale.size);
+                Ok(())
+            };
+            self.0.ask(&id, None, keep).await?;
+            self.0.disengage(&id);
+        }
+        outcome
     }
 
-    /// Stores a request, and waits until the pool has done it or cannot.
+    /// Stores a request, and waits until the pool has done it or cannot. In that case, also how many machines it has.
     async fn request(
         &self,
         id: &str,
         blank: Option<Entry>,
         edit: impl FnOnce(&mut Entry),
-    ) -> Result<PoolStatus, Error> {
+    ) -> Result<(Result<PoolStatus, Error>, u32), Error> {
         let mut manual = false;
         let asked = self.0.ask(id, blank, |entry| {
             edit(entry);
@@ -173,8 +185,10 @@ impl Pools {
                 _ => drop(tokio::time::timeout(Duration::from_secs(1), reports.changed()).await),
             }
         };
+        let stuck =
+            self.0.verdict(id).filter(|verdict| verdict.stuck.is_some() && verdict.revision == revision);
         self.0.disengage(id);
-        outcome
+        Ok((outcome, stuck.map_or(0, |verdict| verdict.status.machines)))
     }
 
     /// One round that stores and sends nothing.
@@ -253,6 +267,7 @@ impl Pools {
             (entry.spec, entry.state.manual, entry.state.surveyed) = (spec, false, false);
             scale.into_iter().for_each(|scale| resize(entry, scale));
         })
-        .await
+        .await?
+        .0
     }
 }

@@ -101,6 +101,12 @@ impl PoolKind {
                 self.shared.disengage(&resource.id);
                 Err(ProviderError::rejected(cause))
             }
+            None if verdict.settled && !verdict.converged => {
+                self.shared.disengage(&resource.id);
+                Err(ProviderError::rejected(
+                    "it has nothing left to do, and is not as declared; `drover pools` shows its machines",
+                ))
+            }
             None => Ok(Next::Wait(verdict.status.waiting.first().unwrap_or(&verdict.status.reason).clone())),
         }
     }
@@ -222,7 +228,19 @@ impl Kind for PoolKind {
                 .map_err(|error| ProviderError::rejected(error.to_string()))?;
         let blank = Entry::new(mark.stack().clone(), rules::check_address(&mark)?);
         let id = blank.id();
+        // A new pool may have machines from before a lost store, and the inventory may be older than they are.
+        let (desk, sources) = (
+            self.shared.desk(),
+            spec.as_ref().filter(|_| step.name == "create").and_then(|spec| book::declared(spec).ok()),
+        );
+        let listings = sources
+            .iter()
+            .flat_map(|pool| &pool.sources)
+            .map(|source| desk.refresh(&source.provider, &source.kind));
+        drop(tokio::time::timeout(Duration::from_secs(30), futures_util::future::join_all(listings)).await);
         let asked = self.shared.ask(&id, Some(blank).filter(|_| spec.is_some()), |entry| {
+            // A destroy that is called off gives the pool its size back, and ends the drains.
+            entry.state.manual |= entry.fate == Fate::Delete && fate == Fate::Keep;
             (entry.protect, entry.fate) = (mark.protect(), fate);
             entry.spec = spec.unwrap_or_else(|| entry.spec.clone());
             entry.spec.remove("converged");

@@ -142,6 +142,14 @@ impl Pool {
         seconds(self.join_timeout, 600)
     }
 
+    /// The most machines that both it and its sources allow.
+    pub(crate) fn most(&self) -> u32 {
+        self.sources
+            .iter()
+            .fold(0_u32, |sum, source| sum.saturating_add(source.max.unwrap_or(u32::MAX)))
+            .min(self.max)
+    }
+
     pub(crate) fn budget(&self) -> usize {
         self.disruption_budget.unwrap_or(1) as usize
     }

@@ -127,6 +127,12 @@ impl Desk {
         Ok(Some(services.observe(&services.accounts(), &place, &wanted, true).await?.0))
     }
 
+    /// Lists one kind at one provider now, and returns once the inventory has the result.
+    pub async fn refresh(&self, provider: &str, kind: &str) {
+        let Ok(services) = self.services() else { return };
+        drop(crate::inventory::look(&services.inventory, &(provider.to_owned(), kind.to_owned())).await);
+    }
+
     /// Has one kind at one provider listed again before it is next relied on.
     pub fn doubt(&self, provider: &str, kind: &str) {
         self.services()

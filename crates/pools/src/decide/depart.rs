@@ -191,7 +191,9 @@ impl<'a> Round<'a, '_> {
                 let begun = member.machine.busy
                     || member.machine.record.is_amid(Action::Delete)
                     || member.machine.presence == Presence::Gone;
-                let can_stay = !begun && member.node.is_some_and(|node| node.state == NodeState::Ready);
+                let can_stay = !begun
+                    && (departure.why != Why::Broken
+                        || member.node.is_some_and(|node| node.state == NodeState::Ready));
                 let working = member.node.filter(|node| !begun && !is_vacated(node, self.spares_system()));
                 if let Some(node) = working.filter(|node| departure.why == Why::Broken && node.is_open()) {
                     return self.because(format!(

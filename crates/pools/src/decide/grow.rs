@@ -64,7 +64,7 @@ impl Round<'_, '_> {
     fn headroom(&self) -> usize {
         let present =
             self.members.iter().filter(|member| member.phase != Phase::Draining).count() + self.ordered.len();
-        (self.view.pool.max as usize + self.surge()).saturating_sub(present)
+        (self.view.pool.max as usize + self.surge().max(self.misplaced().min(1))).saturating_sub(present)
     }
 
     fn order(&mut self, sources: Vec<usize>, why: &str) {
@@ -84,7 +84,8 @@ impl Round<'_, '_> {
     /// Makes up the pool's size, and while it rolls the new machines that come before the old ones go.
     pub(super) fn fill(&mut self) {
         let size = self.state.size as usize;
-        let wanted = (size + self.surge().min(size) + self.misplaced().min(1)).saturating_sub(self.active());
+        let moving = self.active() - self.misplaced() < size && self.misplaced() > 0;
+        let wanted = (size + self.surge().min(size) + usize::from(moving)).saturating_sub(self.active());
         let mut sources = Vec::new();
         while sources.len() < wanted.min(self.headroom()) {
             let Some(at) = (0..self.view.pool.sources.len()).find(|at| self.refusal(*at, &sources).is_none())

@@ -114,6 +114,7 @@ pub(crate) fn decide<'a>(
     let mut round =
         Round { view, members, ordered: Vec::new(), state, memory, decision: Decision::default() };
     if round.survey() {
+        let size = round.state.size;
         round.keep_books();
         round.advance_departures();
         match (view.fate, view.pool.paused, view.pool.dry_run) {
@@ -123,6 +124,10 @@ pub(crate) fn decide<'a>(
             _ => round.steer(pending),
         }
         round.conclude();
+        if view.fate == Fate::Delete {
+            // The destroy may yet be called off.
+            round.state.size = size;
+        }
     }
     (round.decision, round.members)
 }
@@ -148,6 +153,11 @@ impl Round<'_, '_> {
         self.members.iter().filter(|member| rolls && member.is_active() && member.machine.outdated).count()
     }
 
+    /// The members that no source's `max` sends away.
+    fn kept(&self) -> usize {
+        self.active() - self.misplaced()
+    }
+
     fn because(&mut self, reason: String) {
         self.state.reason.clone_from(&reason);
         self.decision.reasons.push(reason);
@@ -166,6 +176,8 @@ impl Round<'_, '_> {
             self.decision.waits.push("its providers have yet to be listed".to_owned());
         } else if let Some((provider, cause)) = census.closed.iter().next().filter(|_| !self.state.surveyed) {
             self.obstacle(format!("it may have machines at `{provider}`, which cannot be listed: {cause}"));
+        } else if census.overrun && !self.state.surveyed {
+            self.obstacle(census.objections.join("; "));
         } else if !self.state.surveyed {
             self.resume_drains();
             self.state.surveyed = true;
@@ -189,7 +201,10 @@ impl Round<'_, '_> {
             // An order that failed is made again only if the work still calls for it.
             self.state.size = self.active() as u32;
         }
-        let (min, max) = if fate == Fate::Keep { (pool.min, pool.max) } else { (0, 0) };
+        // Outdated machines that are never replaced may be more than their source allows.
+        let most =
+            if pool.budget() == 0 { pool.most().max(self.kept() as u32).min(pool.max) } else { pool.most() };
+        let (min, max) = if fate == Fate::Keep { (pool.min.min(most), most) } else { (0, 0) };
         let size = self.state.size.clamp(min, max);
         match std::mem::replace(&mut self.state.size, size) {
             _ if fate != Fate::Keep => self.state.reason = "it is being deleted".to_owned(),
@@ -240,6 +255,7 @@ impl Round<'_, '_> {
         self.decision
             .waits
             .extend(census.closed.iter().map(|(provider, cause)| format!("`{provider}`: {cause}")));
+        self.decision.waits.extend(census.objections.iter().cloned());
         let working = !self.decision.orders.is_empty() || census.machines.iter().any(|machine| machine.busy);
         let shaped = match fate {
             Fate::Keep => {

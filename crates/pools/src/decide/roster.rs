@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::View;
 use crate::{
-    census::{Machine, Presence},
+    census::{Claim, Machine, Presence},
     spec::Nomad,
     state::{Stage, State},
 };
@@ -75,8 +75,11 @@ impl<'a> Member<'a> {
         !matches!(self.phase, Phase::Draining | Phase::Deleting)
     }
 
+    /// Whether it will join soon. So will one whose create was cut off, with the store, before its start.
     pub(super) fn is_coming(&self) -> bool {
-        matches!(self.phase, Phase::Creating | Phase::Booting)
+        let Machine { presence, claim, busy, .. } = *self.machine;
+        let starting = presence == Presence::Stopped && (claim == Claim::Marked || busy);
+        matches!(self.phase, Phase::Creating | Phase::Booting) || (self.phase == Phase::Down && starting)
     }
 }
 

@@ -200,6 +200,7 @@ impl<'a> Round<'a, '_> {
         if chosen.len() < surplus && !self.members.iter().any(|member| member.phase == Phase::Creating) {
             let cause = match obstacle {
                 Some(cause) => format!("{cause}; make room, or pass `--force` to `drover scale`"),
+                None if !self.view.census.objections.is_empty() => self.view.census.objections.join("; "),
                 None if allowed.len() < candidates.len() => {
                     "`node_selector_strategy` takes only empty nodes".to_owned()
                 }

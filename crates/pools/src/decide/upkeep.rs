@@ -128,8 +128,13 @@ impl<'a> Round<'a, '_> {
                 {
                     self.because(format!("take over {}, which matches `take_over`", member.name()));
                     self.decision.orders.push(Order::Adopt(address));
+                    if !pool.never_replace {
+                        self.state.size = self.state.size.max(self.active() as u32);
+                    }
                 }
-                (Claim::Marked, Presence::Stopped, _) if machine.outdated || is_taken_over(&address) => {
+                (Claim::Marked, Presence::Stopped, _)
+                    if machine.outdated || is_taken_over(&address) || pool.never_replace =>
+                {
                     self.decision.orders.push(Order::Enrol(address))
                 }
                 (Claim::Marked, Presence::Stopped, _) | (_, Presence::Making, _) => {

@@ -116,25 +116,17 @@ impl Dispatch<'_> {
                 Some((None, measure.boxed_local()))
             }
             Order::Complete(address) => {
-                let source = self
-                    .census
-                    .machines
-                    .iter()
-                    .find(|machine| machine.record.address == address)?
-                    .source
-                    .unwrap_or(usize::MAX);
-                let (address, sent) = errand(Errand::Converge, address)?;
-                Some((
-                    address,
-                    sent.map(move |sent| {
-                        if let Outcome::Other(result) = sent {
-                            Outcome::Created(source, result)
-                        } else {
-                            sent
-                        }
-                    })
-                    .boxed_local(),
-                ))
+                let machine =
+                    self.census.machines.iter().find(|machine| machine.record.address == address)?;
+                // Only a create that is known never to have ended can condemn a machine by failing.
+                let unborn =
+                    (machine.presence == Presence::Making).then(|| machine.source.unwrap_or(usize::MAX));
+                let sent = desk.send(Errand::Converge, self.record(&address)?);
+                let outcome = move |result| match unborn {
+                    Some(source) => Outcome::Created(source, result),
+                    None => Outcome::Other(result),
+                };
+                Some((Some(address), sent.map(outcome).boxed_local()))
             }
             Order::Adopt(address) => errand(Errand::Adopt(None), address),
             Order::Release(address) => errand(Errand::Release, address),

@@ -28,7 +28,7 @@ test:
 
 # The tests against programs that others wrote. Needs Chromium, chromedriver, Go and micromamba. DROVER_SPECS
 # names a folder with the providers' schemas, without which the test that needs them is skipped.
-interop filter="": python nomad (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
+interop filter="": python nomad kubernetes (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
     @test -n "${DROVER_SPECS:-}" || echo "DROVER_SPECS is not set: requests and replies are NOT checked against the schemas"
     DROVER_INTEROP_TOOLS="{{ tools }}" DROVER_INTEROP_PYTHON="{{ tools }}/python/bin/python" \
         cargo test --workspace --locked --test suite -- --ignored {{ filter }} $(test -n "${DROVER_SPECS:-}" || echo --skip interop::schemas)
@@ -43,7 +43,7 @@ screenshots:
     DROVER_SCREENSHOTS="$PWD/docs" cargo test --workspace --locked --test suite -- --ignored the_demo_serves_it
 
 # Time, requests and memory, against the targets. Needs Go and micromamba
-bench part="": nomad
+bench part="": nomad kubernetes
     cargo build --release --locked -p drover-hcloud-server
     DROVER_INTEROP_TOOLS="{{ tools }}" cargo bench -p drover --locked -- {{ part }}
 
@@ -60,8 +60,11 @@ python:
 nomad: (conda "nomad" "nomad") (go "hashicorp/nomad-autoscaler" "v0.5.0")
 
 [private]
-conda name package:
-    test -d "{{ tools }}/{{ name }}/bin" || micromamba create --quiet --yes --prefix "{{ tools }}/{{ name }}" --channel conda-forge "{{ package }}"
+kubernetes: (conda "kubernetes" "kubernetes-server etcd")
+
+[private]
+conda name packages:
+    test -d "{{ tools }}/{{ name }}/bin" || micromamba create --quiet --yes --prefix "{{ tools }}/{{ name }}" --channel conda-forge {{ packages }}
 
 # `go install` also asks for the module's list of versions, which not every proxy serves.
 [private]

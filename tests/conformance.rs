@@ -28,6 +28,8 @@ fn sample(kind: &str) -> Sample {
         "hetzner.floating_ip" => ("description: front", Some("type: ipv6".to_owned())),
         "hetzner.load_balancer" => ("algorithm: least_connections", Some("location: nbg1".to_owned())),
         "proxmox.lxc" | "proxmox.vm" => ("memory: 4096", Some("vmid: 777".to_owned())),
+        "metal.device" => ("description: rack, tags: [a]", Some("plan: c3.medium.x86".to_owned())),
+        "metal.ip_reservation" => ("details: front", Some("quantity: 2".to_owned())),
         other => panic!("add a conformance sample for {other}"),
     };
     let kind = kind.to_owned();
@@ -36,6 +38,7 @@ fn sample(kind: &str) -> Sample {
         "ssh_key" => key("it", spec, meta),
         "lxc" => container("it", spec, meta),
         "vm" => vm("it", spec, meta),
+        other if kind.starts_with("metal") => metal(other, "it", spec, meta),
         other => hetzner(other, "it", spec, meta),
     };
     Sample { entry: Box::new(entry), update: update.to_owned(), replacement }
@@ -55,7 +58,11 @@ impl Subject {
 
 fn for_each_kind(check: impl AsyncFn(&mut World, &Subject)) {
     let subjects = |world: &World| -> Vec<Subject> {
-        let providers = [(world.hetzner().kinds(), &world.cloud), (world.proxmox().kinds(), &world.office)];
+        let providers = [
+            (world.hetzner().kinds(), &world.cloud),
+            (world.proxmox().kinds(), &world.office),
+            (world.equinix().kinds(), &world.metal),
+        ];
         let subject = |kind: Arc<dyn Kind>, simulator: &Simulator| Subject {
             sample: sample(&kind.schema().kind),
             kind,
@@ -71,6 +78,9 @@ fn for_each_kind(check: impl AsyncFn(&mut World, &Subject)) {
     for index in 0..count {
         simulate(async |world| {
             let subject = subjects(world).remove(index);
+            if subject.kind.schema().kind.starts_with("metal") {
+                world.add_metal();
+            }
             println!("checking {}", subject.kind.schema().kind);
             check(world, &subject).await;
         });
@@ -150,6 +160,9 @@ fn a_lost_reply_is_an_unknown_outcome_and_the_repeat_is_refused_as_taken() {
             .order(json!({"do": "fault", "request": "POST *", "effect": "lose_reply", "times": 1}));
         let first = subject.kind.create(&spec, &mark, None).await.unwrap();
         assert_eq!(subject.kind.send(&first).await.unwrap_err().class, ErrorClass::OutcomeUnknown);
+        if !subject.kind.late_arrival().is_zero() {
+            return assert_eq!(world.apply(&subject.manifest("", "")).await.done.adopt, 1);
+        }
         let second = subject.kind.create(&spec, &mark, first.claim.as_deref()).await.unwrap();
         let refusal = match subject.kind.send(&second).await {
             Err(error) => error,
@@ -167,6 +180,23 @@ fn a_lost_reply_is_an_unknown_outcome_and_the_repeat_is_refused_as_taken() {
         assert_eq!(refusal.class, ErrorClass::Taken);
         assert_eq!(world.apply(&subject.manifest("", "")).await.done.adopt, 1);
     });
+}
+
+#[test]
+fn a_create_that_arrives_after_its_connection_broke_is_not_made_twice() {
+    for restart in [false, true] {
+        for_each_kind(async |world, subject| {
+            subject
+                .simulator
+                .order(json!({"do": "fault", "request": "POST *", "effect": "arrive_late", "times": 1}));
+            if restart {
+                world.cut(&subject.manifest("", ""), 600, false).await;
+            }
+            world.apply(&subject.manifest("", "")).await;
+            pass(30).await;
+            assert_eq!(world.fleet().await.len(), 1);
+        });
+    }
 }
 
 #[test]
@@ -212,8 +242,11 @@ fn a_change_by_another_is_drift_that_an_apply_undoes() {
         let manifest = subject.manifest(&format!("{field}: {value}"), "");
         world.apply(&manifest).await;
         let item = world.item("it").await;
-        let id: u64 = item.id.parse().unwrap();
-        if field == "tags" {
+        let id: u64 = item.id.parse().unwrap_or_default();
+        if item.provider == "metal" {
+            let tags = ["c", "drover/mark=1", "drover/stack=shop", "drover/address=it"];
+            world.metal.order(json!({"do": "edit", "id": item.id, "fields": {"tags": tags}}));
+        } else if field == "tags" {
             world.office.order(json!({"do": "edit", "vmid": id, "config": {"tags": "c"}}));
         } else {
             let path = format!("/v1/{}s/{id}", item.kind.trim_start_matches("hetzner."));

@@ -18,6 +18,7 @@ mod interop;
 mod inventory;
 mod kill;
 mod manifests;
+mod metal;
 mod ownership;
 mod pools;
 mod property;

@@ -1,7 +1,8 @@
 """Holds recorded exchanges against a provider's published schema.
 
-Usage: check_schemas.py hetzner|proxmox FOLDER EXCHANGES. It deletes EXCHANGES once it has read it.
-FOLDER has `hetzner-openapi.json` and `proxmox-api.json`, which are their makers' and not ours to ship.
+Usage: check_schemas.py hetzner|proxmox|equinix-metal FOLDER EXCHANGES. It deletes EXCHANGES once it has read it.
+FOLDER has `hetzner-openapi.json`, `proxmox-api.json` and `equinix-metal-openapi.json`, which are their
+makers' and not ours to ship.
 """
 
 import json
@@ -35,7 +36,7 @@ def alternatives(schema: Json) -> Iterator[Json]:
 
 
 def undeclared(schemas: list[Json], value: Json, at: str = "$") -> Iterator[str]:
-    """Hetzner's schemas allow any key, which would let a misspelt one pass."""
+    """The schemas allow any key, which would let a misspelt one pass."""
     parts = [part for schema in schemas for part in alternatives(schema)]
     if isinstance(value, list):
         for item in value:
@@ -73,7 +74,30 @@ def update_hetzner(spec: Json) -> None:
     }
 
 
-def check_hetzner(operation: Json, exchange: Json) -> Iterator[str]:
+def inline(node: Json, spec: Json, within: tuple[str, ...] = ()) -> Json:
+    """Metal's document, with its references followed (up to a cycle) and `nullable` as a type."""
+    if isinstance(node, list):
+        return [inline(item, spec, within) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if (reference := node.get("$ref")) is not None:
+        if reference in within or len(within) > 4:
+            return {}
+        _, section, kind, name = reference.split("/")
+        return inline(spec[section][kind][name], spec, (*within, reference))
+    node = {key: inline(value, spec, within) for key, value in node.items()}
+    return node | {"type": [node["type"], "null"]} if node.get("nullable") is True else node
+
+
+def update_metal(spec: Json) -> None:
+    """The one exception: an assignment has no required field, so `oneOf` could never tell it from the rest."""
+    for method in ("get", "patch"):
+        reply = spec["paths"]["/ips/{id}"][method]["responses"]["200"]["content"]["application/json"]
+        reply["schema"]["anyOf"] = reply["schema"].pop("oneOf")
+    spec["paths"] = inline(spec["paths"], spec)
+
+
+def check_openapi(operation: Json, exchange: Json) -> Iterator[str]:
     parameters = {
         one["name"]: one["schema"] for one in operation.get("parameters", []) if one["in"] == "query"
     }
@@ -164,6 +188,8 @@ def main(api: str, folder: Path, recording: Path) -> None:
     )
     if api == "hetzner":
         update_hetzner(spec)
+    elif api == "equinix-metal":
+        update_metal(spec)
     found: set[str] = set()
     routes: set[str] = set()
     for exchange in {json.dumps(one): one for one in exchanges}.values():
@@ -175,7 +201,7 @@ def main(api: str, folder: Path, recording: Path) -> None:
         elif api == "proxmox":
             found.update(f"{method} {route}: {one}" for one in check_proxmox(operation, exchange, route))
         else:
-            found.update(f"{method} {route}: {one}" for one in check_hetzner(operation, exchange))
+            found.update(f"{method} {route}: {one}" for one in check_openapi(operation, exchange))
     print(f"{api}: {len(exchanges)} exchanges on {len(routes)} routes", *sorted(found), sep="\n")
     sys.exit(1 if found or not exchanges else 0)
 

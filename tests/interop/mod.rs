@@ -4,6 +4,7 @@ mod agents;
 mod browser;
 mod fakepve;
 mod formats;
+mod kubernetes;
 mod nomad;
 mod page;
 mod schemas;

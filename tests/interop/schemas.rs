@@ -61,12 +61,44 @@ fn record() -> [Vec<Value>; 2] {
     all
 }
 
+/// Those with Metal. Its load balancer API has no published schema.
+fn record_metal() -> Vec<Value> {
+    let mut all = Vec::new();
+    simulate(async |world| {
+        world.add_metal();
+        world.metal.order(json!({"do": "record"}));
+        crate::metal::lifecycle(world).await;
+        world.apply(&stack(&[metal("device", "a", "", ""), metal("ip_reservation", "ip", "", "")])).await;
+        world
+            .apply(&stack(&[metal("device", "a", "", ""), metal("ip_reservation", "ip", "details: x", "")]))
+            .await;
+        let (devices, id) =
+            (drover_core::Provider::kinds(&world.equinix()).remove(0), world.item("a").await.id);
+        let peering = devices.roles().peering.unwrap();
+        devices
+            .send(&peering.enable(65000, Some(&"Passw0rdPass".into())).await.unwrap().unwrap())
+            .await
+            .unwrap();
+        let connect = peering.connect(&id).await.unwrap().unwrap();
+        for _ in 0..2 {
+            devices.send(&connect).await.unwrap();
+        }
+        assert!(
+            peering.enable(1, None).await.unwrap().is_none() && peering.connect(&id).await.unwrap().is_none()
+        );
+        assert_eq!(peering.peers(&id).await.unwrap().len(), 2);
+        all = world.metal.exchanges();
+    });
+    all
+}
+
 #[test]
 #[ignore = "needs the providers' schemas: run `just interop` with DROVER_SPECS"]
 fn every_request_and_reply_fits_the_providers_schemas_and_one_that_does_not_is_caught() {
     let [hetzner, proxmox] = record();
     for (api, exchanges, good, bad) in [
         ("hetzner", hetzner, "\\\"server_type\\\":", "\\\"type\\\":"),
+        ("equinix-metal", record_metal(), "\\\"quantity\\\":", "\\\"count\\\":"),
         ("proxmox", proxmox, "newid=", "new_id="),
     ] {
         println!("{}", succeed(&mut check(api, &exchanges)).stdout);

@@ -82,6 +82,15 @@ pub fn hetzner(kind: &str, name: &str, spec: &str, meta: &str) -> String {
     )
 }
 
+/// An entry of one of Metal's kinds.
+pub fn metal(kind: &str, name: &str, spec: &str, meta: &str) -> String {
+    let device = format!(
+        "hostname: {}, plan: c3.small.x86, operating_system: ubuntu_24_04, metro: da",
+        own_name(name, meta)
+    );
+    entry(name, &format!("metal.{kind}"), if kind == "device" { &device } else { "metro: da" }, spec, meta)
+}
+
 /// `config/hybrid.yaml`, which has every kind of machine and all that goes with one.
 pub const WHOLE: &str = include_str!("../../config/hybrid.yaml");
 
@@ -103,6 +112,8 @@ pub fn assert_has(text: impl ToString, wanted: &str) {
 /// The machines in a simulator's state.
 pub trait Machines {
     fn machines(&self) -> Vec<serde_json::Value>;
+    /// One collection of its state, such as `reservations`.
+    fn all(&self, collection: &str) -> Vec<serde_json::Value>;
     /// How many requests were `METHOD /path`, in which one `*` stands for any text.
     fn count(&self, pattern: &str) -> usize;
     fn writes(&self) -> Vec<String>;
@@ -112,7 +123,11 @@ pub trait Machines {
 impl Machines for drover_sim::Simulator {
     fn machines(&self) -> Vec<serde_json::Value> {
         let state = self.state();
-        state["servers"].as_array().or(state["guests"].as_array()).unwrap().clone()
+        ["servers", "guests", "devices"].iter().find_map(|key| state[key].as_array()).unwrap().clone()
+    }
+
+    fn all(&self, collection: &str) -> Vec<serde_json::Value> {
+        self.state()[collection].as_array().unwrap().clone()
     }
 
     fn count(&self, pattern: &str) -> usize {
@@ -127,7 +142,9 @@ impl Machines for drover_sim::Simulator {
     fn writes(&self) -> Vec<String> {
         self.requests()
             .into_iter()
-            .filter(|line| !line.starts_with("GET") && !line.ends_with("/ticket"))
+            .filter(|line| {
+                !line.starts_with("GET") && !line.ends_with("/ticket") && !line.ends_with("/exchange")
+            })
             .collect()
     }
 

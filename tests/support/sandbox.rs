@@ -15,10 +15,13 @@ use super::{Machines, TOKEN};
 pub struct Sandbox {
     pub cloud: Simulator,
     pub office: Simulator,
+    /// It is no provider unless a test makes it one.
+    pub metal: Simulator,
+    pub metal_server: Server,
     pub cloud_server: Server,
     pub office_server: Server,
     folder: tempfile::TempDir,
-    _runtime: tokio::runtime::Runtime,
+    pub runtime: tokio::runtime::Runtime,
 }
 
 #[derive(Debug)]
@@ -66,13 +69,16 @@ impl Sandbox {
             runtime.block_on(simulator.listen((Ipv4Addr::LOCALHOST, 0).into(), tls)).unwrap()
         };
         let (cloud_server, office_server) = (listen(&cloud, false), listen(&office, true));
+        let metal = Simulator::metal(&options);
         let sandbox = Self {
+            metal_server: listen(&metal, false),
+            metal,
             cloud,
             office,
             cloud_server,
             office_server,
             folder: tempfile::tempdir().unwrap(),
-            _runtime: runtime,
+            runtime,
         };
         sandbox.write("ca.pem", sandbox.office_server.ca_pem().unwrap());
         sandbox.configure(&format!("token = \"{TOKEN}\"\nca_file = \"ca.pem\""));

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use drover_actors::{Engine, Error, Event, FleetFilter, Item, Plan, PlanOptions, Report, Store};
 use drover_hetzner::{Hetzner, HetznerConfig};
 use drover_http::{Transport, TransportError};
+use drover_metal::{Metal, MetalConfig};
 use drover_nomad::{Nomad, NomadConfig};
 use drover_pools::Pools;
 use drover_proxmox::{Proxmox, ProxmoxConfig};
@@ -31,6 +32,9 @@ pub struct World {
     pub office: Simulator,
     /// It is a provider only after [`World::add_nomad`].
     pub nomad: Simulator,
+    /// So too, after [`World::add_metal`].
+    pub metal: Simulator,
+    has_metal: bool,
     pub pools: Pools,
     pub(super) has_nomad: bool,
     pub cloud_config: HetznerConfig,
@@ -58,6 +62,8 @@ pub fn simulate_with(tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mu
             cloud: Simulator::hetzner(&options),
             office: Simulator::proxmox(&options),
             nomad: Simulator::nomad(&options),
+            metal: Simulator::metal(&options),
+            has_metal: false,
             pools: Pools::new(),
             has_nomad: false,
             cloud_config: HetznerConfig::new(TOKEN).endpoint("http://127.0.0.1/v1"),
@@ -81,6 +87,16 @@ impl World {
         Proxmox::with_transport(&self.office_config, Arc::new(InProcess(self.office.clone()))).unwrap()
     }
 
+    pub fn equinix(&self) -> Metal {
+        let config = MetalConfig::new(TOKEN, "p1").endpoint("http://127.0.0.1");
+        Metal::with_transport(&config, Arc::new(InProcess(self.metal.clone()))).unwrap()
+    }
+
+    pub fn add_metal(&mut self) {
+        self.has_metal = true;
+        self.restart();
+    }
+
     /// Drops the actors where they stand, as a killed process would, and starts new ones on the same store.
     pub fn restart(&mut self) {
         self.pools = Pools::new();
@@ -89,6 +105,9 @@ impl World {
             let (config, transport) =
                 (NomadConfig::new("http://127.0.0.1"), Arc::new(InProcess(self.nomad.clone())));
             builder = builder.provider("nomad", Nomad::with_transport(&config, transport).unwrap());
+        }
+        if self.has_metal {
+            builder = builder.provider("metal", self.equinix());
         }
         let builder = if self.watching { builder.watch() } else { builder };
         self.engine =
@@ -204,13 +223,13 @@ impl World {
     }
 
     pub fn forget_requests(&self) {
-        [&self.cloud, &self.office, &self.nomad]
+        [&self.cloud, &self.office, &self.metal, &self.nomad]
             .iter()
             .for_each(|simulator| simulator.order(json!({"do": "reset_requests"})));
     }
 
     pub fn writes(&self) -> Vec<String> {
-        [self.cloud.writes(), self.office.writes()].concat()
+        [self.cloud.writes(), self.office.writes(), self.metal.writes()].concat()
     }
 
     /// A request by some other tool, such as `PUT /v1/servers/1`. It waits for the tasks that it starts.

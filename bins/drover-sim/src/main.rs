@@ -5,7 +5,7 @@ use std::{io::Write, net::SocketAddr, path::PathBuf, process::ExitCode, time::Du
 use clap::{Parser, ValueEnum};
 use drover_sim::{Options, Simulator};
 
-/// Serves a simulated Proxmox VE or Hetzner Cloud API.
+/// Serves a simulated Proxmox VE, Hetzner Cloud or Equinix Metal API.
 ///
 /// `GET /_sim/stats` counts requests, `GET /_sim/state` shows the machines, and
 /// `POST /_sim/control` injects faults.
@@ -29,7 +29,7 @@ struct Arguments {
     /// How many unmanaged machines to start with
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=100_000))]
     preload: u32,
-    /// Hetzner's request quota; Proxmox has none
+    /// Hetzner's request quota; the others have none
     #[arg(long, value_name = "PER_HOUR", default_value_t = 3600, value_parser = clap::value_parser!(u32).range(1..))]
     rate_limit: u32,
     /// Serve HTTPS, with a certificate from an authority made for this run
@@ -44,6 +44,7 @@ struct Arguments {
 enum Api {
     Hetzner,
     Proxmox,
+    Metal,
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -70,6 +71,7 @@ async fn serve(arguments: Arguments) -> Result<(), String> {
     (options.preload, options.rate_limit) = (arguments.preload, arguments.rate_limit);
     let simulator = match arguments.api {
         Api::Hetzner => Simulator::hetzner(&options),
+        Api::Metal => Simulator::metal(&options),
         Api::Proxmox => Simulator::proxmox(&options),
     };
     let server = simulator.listen(arguments.listen, arguments.tls).await;

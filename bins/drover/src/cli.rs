@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use drover_core::{Stack, text::parse_duration};
 
-/// A small control plane for machines on Proxmox VE and Hetzner Cloud.
+/// A small control plane for machines on Proxmox VE, Hetzner Cloud and Equinix Metal.
 ///
 /// New here? `drover demo` runs the whole job against built-in simulators.
 #[derive(Parser)]
@@ -59,6 +59,8 @@ pub(crate) enum Command {
         /// How long applies get to finish after SIGTERM; the rest is resumed at the next start
         #[arg(long, env = "DROVER_DRAIN_TIMEOUT", default_value = "20s", value_name = "DURATION", value_parser = parse_duration)]
         drain_timeout: Duration,
+        #[command(flatten)]
+        cloud: CloudArgs,
     },
     /// Show what an apply would change
     Plan(PlanArgs),
@@ -114,6 +116,21 @@ pub(crate) enum Command {
         #[arg(long)]
         keep: bool,
     },
+}
+
+/// Each of these turns the Kubernetes controllers on, as `[kubernetes]` does.
+#[derive(Args, Default)]
+#[command(next_help_heading = "Kubernetes")]
+pub(crate) struct CloudArgs {
+    /// Be the cloud controller of the cluster that this runs in
+    #[arg(long)]
+    pub(crate) kubernetes: bool,
+    /// Be that of the cluster in this kubeconfig
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// Be one, with the JSON settings of Equinix Metal's cloud controller manager
+    #[arg(long, value_name = "FILE")]
+    pub(crate) cloud_config: Option<PathBuf>,
 }
 
 /// What goes into a plan besides the manifest.

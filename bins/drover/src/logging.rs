@@ -14,14 +14,15 @@ use crate::cli::{Cli, Command, LogFormat};
 pub(crate) fn install(Cli { command, global }: &Cli, redactor: Redactor) {
     let supervising = matches!(command, Command::Run { .. });
     let usual = match command {
-        Command::Run { .. } => "warn,drover=info",
+        // The controllers say what a failed request to the cluster was for, and say it once.
+        Command::Run { .. } => "warn,drover=info,kube=off",
         // It prints the same things as events.
         Command::Events => "error",
         _ => "warn",
     };
     let mut filter = std::env::var("DROVER_LOG").unwrap_or_else(|_| usual.to_owned());
     filter += ["", ",drover=info", ",drover=debug"][usize::from(global.verbose.min(2))];
-    if global.trace_http {
+    if global.trace_http || std::env::var_os("PACKNGO_DEBUG").is_some_and(|value| !value.is_empty()) {
         filter += ",drover_http=trace";
     }
     let json = global.log_format == LogFormat::Json || (supervising && global.json);

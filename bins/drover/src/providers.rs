@@ -5,6 +5,7 @@ use std::sync::Arc;
 use drover_actors::Controller;
 use drover_core::{Kind, Problem, Provider, Shape};
 use drover_hetzner::{Hetzner, HetznerConfig};
+use drover_metal::{Metal, MetalConfig};
 use drover_nomad::{Nomad, NomadConfig};
 use drover_plan::Catalog;
 use drover_pools::Pools;
@@ -27,7 +28,7 @@ pub(crate) struct ProviderType {
     pub(crate) advice: &'static str,
 }
 
-pub(crate) const TYPES: [ProviderType; 3] = [
+pub(crate) const TYPES: [ProviderType; 4] = [
     ProviderType {
         name: "hetzner",
         shape: Shape::of::<HetznerConfig>,
@@ -54,6 +55,20 @@ pub(crate) const TYPES: [ProviderType; 3] = [
         ],
         essential: &["token", "password"],
         advice: "PROXMOX_VE_ENDPOINT and PROXMOX_VE_API_TOKEN",
+    },
+    ProviderType {
+        name: "metal",
+        shape: Shape::of::<MetalConfig>,
+        build: |settings| Ok(Arc::new(Metal::new(&typed(settings)?)?)),
+        placeholder: || json!({"token": "unused", "project_id": "unused"}),
+        variables: &[
+            ("METAL_API_KEY", "token"),
+            ("METAL_AUTH_TOKEN", "token"),
+            ("METAL_PROJECT_ID", "project_id"),
+            ("METAL_ENDPOINT", "endpoint"),
+        ],
+        essential: &["token"],
+        advice: "METAL_API_KEY and METAL_PROJECT_ID",
     },
     ProviderType {
         name: "nomad",

@@ -93,6 +93,18 @@ pub trait Kind: Send + Sync + 'static {
         None
     }
 
+    /// What its resources can be to a Kubernetes cluster.
+    #[doc(hidden)]
+    fn roles(&self) -> crate::cloud::Roles<'_> {
+        crate::cloud::Roles::default()
+    }
+
+    /// For an API that takes nothing unique in a [create](Kind::create): how long after a lost reply the
+    /// request may still take effect. It is not sent again before then.
+    fn late_arrival(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Set if its resources are only ever read. Any other kind implements `create`, `update`, `delete` and `send`.
     fn condition(&self) -> Option<&dyn Condition> {
         None
@@ -149,7 +161,7 @@ pub trait Kind: Send + Sync + 'static {
     /// A request whose reply was lost can still arrive late. So the step must hold something unique,
     /// a name or a [claimed ID](Step::claiming), that makes the second of two such requests fail as
     /// [`Taken`](crate::ErrorClass::Taken). `claim` is the ID that an earlier attempt asked for, to
-    /// be asked for again.
+    /// be asked for again. Where the API has no such thing, see [`Kind::late_arrival`].
     async fn create(&self, _spec: &Spec, _mark: &Mark, _claim: Option<&str>) -> Result<Step, ProviderError> {
         Err(read_only())
     }

@@ -5,6 +5,8 @@
 //! declaration. Journaling, ownership checks, retries and waiting are the engine's job.
 
 mod address;
+#[doc(hidden)]
+pub mod cloud;
 mod condition;
 mod cost;
 mod diff;

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use drover_core::{
     Discovery, FieldChange, Kind, Lookup, Machines, Mark, Next, Page, Path, Prices, Probe, Problem, Proposal,
     ProviderError, Receipt, Resource, Schema, Spec, Step, Update,
+    cloud::Roles,
     value::{is_known, scalar_text, untyped},
 };
 use serde::Deserialize;
@@ -32,6 +33,10 @@ pub(crate) trait Rules: Send + Sync + 'static {
     const PROTECTS: &'static [&'static str] = &["delete"];
 
     fn schema() -> Schema;
+
+    fn roles() -> Roles<'static> {
+        Roles::default()
+    }
 
     /// Fills in its own fields, outputs and state from the API's `item`. Under `private.ids` go the
     /// IDs that may stand for fields that are read as names.
@@ -226,6 +231,10 @@ impl<R: Rules> Kind for Standard<R> {
 
     fn machines(&self) -> Option<&dyn Machines> {
         R::MACHINE.then_some(&*self.collection.api)
+    }
+
+    fn roles(&self) -> Roles<'_> {
+        R::roles()
     }
 
     async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError> {

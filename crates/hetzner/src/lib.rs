@@ -8,6 +8,7 @@ mod doctor;
 mod ids;
 mod kind;
 mod kinds;
+mod kubernetes;
 mod labels;
 mod members;
 mod prices;

@@ -6,7 +6,8 @@ use serde_json::Value;
 use crate::{Response, request::Body};
 
 /// A field is masked if its name holds one of these.
-const SECRET_NAMES: [&str; 5] = ["password", "token", "ticket", "secret", "user_data"];
+const SECRET_NAMES: [&str; 8] =
+    ["password", "token", "ticket", "secret", "user_data", "userdata", "customdata", "md5"];
 
 /// Forms are shown decoded, so that a later scrub recognises the secrets in them.
 pub(crate) fn request_body(body: &Body) -> String {

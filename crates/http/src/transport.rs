@@ -46,6 +46,11 @@ impl Network {
         Self::through(trust, None)
     }
 
+    /// As [`Network::new`], but never through a proxy.
+    pub fn direct(trust: &Trust) -> Result<Self, Problem> {
+        Self::new(trust).map(|network| Self { outward: network.loopback.clone(), ..network })
+    }
+
     /// As [`Network::new`], with every connection made to `socket` if there is one.
     pub fn through(trust: &Trust, socket: Option<&Path>) -> Result<Self, Problem> {
         let tls = trust.client_config()?;

@@ -58,6 +58,12 @@ impl Catalog {
         self.providers.get(provider).into_iter().flat_map(|kinds| kinds.keys().map(String::as_str))
     }
 
+    /// Every kind on offer, with its provider's name.
+    #[doc(hidden)]
+    pub fn offers(&self) -> impl Iterator<Item = (&str, &Arc<dyn Kind>)> {
+        self.providers.iter().flat_map(|(name, kinds)| kinds.values().map(move |kind| (name.as_str(), kind)))
+    }
+
     /// Every kind's name, whether or not a provider offers it.
     pub fn known_kinds(&self) -> impl Iterator<Item = &str> {
         let offered = self.providers.values().flat_map(BTreeMap::keys);

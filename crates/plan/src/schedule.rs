@@ -89,6 +89,8 @@ pub struct ApplyJob {
 pub struct Grant {
     /// The mark that it carried when the plan was made.
     pub mark: Option<Mark>,
+    /// Whether it stays its owner's: it keeps whatever mark it has, and gets no record.
+    pub borrowed: bool,
 }
 
 /// See [`Job::Delete`].

@@ -15,12 +15,16 @@ pub(crate) enum Effect {
     LoseReply,
     /// The connection breaks before it is carried out.
     LoseRequest,
+    /// The connection breaks, and it is carried out five seconds later.
+    ArriveLate,
     /// It is answered with an error.
     Error,
     /// It is carried out, and answered with an error all the same.
     ErrorAfter,
     /// It is neither carried out nor answered.
     Hang,
+    /// It is carried out, and never answered.
+    HangAfter,
 }
 
 #[derive(Debug, Clone, Deserialize)]

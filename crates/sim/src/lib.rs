@@ -1,10 +1,11 @@
-//! Simulated Proxmox VE and Hetzner Cloud APIs that keep state, have the real ones' quirks, and
+//! Simulated Proxmox VE, Hetzner Cloud and Equinix Metal APIs that keep state, have the real ones' quirks, and
 //! fail on request. They share no code with Drover's clients.
 //!
 //! Time is tokio's, so on a paused clock a ten-minute task costs nothing.
 
 mod control;
 mod hetzner;
+mod metal;
 mod nomad;
 mod proxmox;
 mod server;
@@ -87,6 +88,8 @@ pub struct Simulator {
     inner: Arc<Mutex<Inner>>,
     latency: Duration,
     base: &'static str,
+    /// What else it serves, outside the base.
+    beside: &'static [&'static str],
 }
 
 impl Simulator {
@@ -102,6 +105,15 @@ impl Simulator {
         Self::new(Box::new(proxmox::Cluster::new(options)), options, "/api2/json")
     }
 
+    /// An Equinix Metal project, under `/metal/v1` and any project ID. Its load balancers are under `/v1`, and
+    /// their tokens come from `/api-keys/exchange`.
+    pub fn metal(options: &Options) -> Self {
+        Self {
+            beside: &["/v1/", "/api-keys/"],
+            ..Self::new(Box::new(metal::Project::new(options)), options, "/metal/v1")
+        }
+    }
+
     /// A model of one Nomad region, under `/v1`, for tests on virtual time. It has nodes, drains, plugins and
     /// a first-fit scheduler, all driven by control commands.
     pub fn nomad(options: &Options) -> Self {
@@ -111,7 +123,7 @@ impl Simulator {
     fn new(api: Box<dyn Api>, options: &Options, base: &'static str) -> Self {
         let (faults, counts, log, user_agents) = Default::default();
         let inner = Inner { api, faults, total: 0, counts, log, user_agents, exchanges: None };
-        Self { inner: Arc::new(Mutex::new(inner)), latency: options.latency, base }
+        Self { inner: Arc::new(Mutex::new(inner)), latency: options.latency, base, beside: &[] }
     }
 
     fn lock(&self) -> MutexGuard<'_, Inner> {
@@ -168,7 +180,8 @@ impl Simulator {
                 self.control_route(request.method().as_str(), route, request.body()).into_response(),
             );
         }
-        let Some(call) = Call::new(&request, self.base) else {
+        let is_beside = self.beside.iter().any(|prefix| request.uri().path().starts_with(prefix));
+        let Some(call) = Call::new(&request, if is_beside { "" } else { self.base }) else {
             return Some(
                 Reply::json(404, &json!({"error": format!("the API is under {}", self.base)}))
                     .into_response(),
@@ -180,8 +193,16 @@ impl Simulator {
             pause(Duration::from_millis(100)).await;
         }
         let (effect, reply) = self.dispatch(&call);
-        if effect == Some(Effect::Hang) {
+        if matches!(effect, Some(Effect::Hang | Effect::HangAfter)) {
             pause(Duration::from_secs(3600)).await;
+        }
+        if effect == Some(Effect::ArriveLate) {
+            let simulator = self.clone();
+            tokio::spawn(async move {
+                pause(Duration::from_secs(5)).await;
+                let inner = &mut *simulator.lock();
+                inner.api.serve(&call, &mut inner.faults);
+            });
         }
         let reply = reply?;
         pause(self.latency / 2 + reply.delay).await;
@@ -208,7 +229,7 @@ impl Simulator {
             }
             return (None, Some(reply));
         };
-        if matches!(fault.effect, Effect::LoseReply | Effect::ErrorAfter) {
+        if matches!(fault.effect, Effect::LoseReply | Effect::ErrorAfter | Effect::HangAfter) {
             inner.api.serve(call, &mut inner.faults);
         }
         let erring = matches!(fault.effect, Effect::Error | Effect::ErrorAfter);

@@ -54,7 +54,8 @@ impl Call {
 }
 
 fn is_id(segment: &str) -> bool {
-    segment.starts_with("UPID:") || segment.parse::<u64>().is_ok()
+    let is_uuid = segment.len() == 36 && segment.matches('-').count() == 4;
+    is_uuid || segment.starts_with("UPID:") || segment.parse::<u64>().is_ok()
 }
 
 pub(crate) struct Reply {

@@ -3,6 +3,7 @@
 //!
 //! An argument, such as `supervisor`, runs only the parts with that in their name.
 
+mod kubernetes;
 mod nomad;
 mod rig;
 
@@ -101,6 +102,9 @@ fn main() -> Fallible<ExitCode> {
         ("pools", nomad::pools),
         ("waits", nomad::waits),
         ("autoscaler", nomad::autoscaler),
+        ("kubernetes-nodes", kubernetes::nodes),
+        ("kubernetes-unready", kubernetes::unready),
+        ("kubernetes-failover", kubernetes::failover),
     ];
     let mut met = true;
     for (_, part) in parts.into_iter().filter(|(name, _)| name.contains(&wanted)) {

@@ -14,20 +14,16 @@ use serde_json::{Value, json};
 use tokio::{runtime::Runtime, time::Instant};
 
 use crate::{
-    rig::{Fallible, Process, Rig},
+    rig::{Fallible, IDLE, Process, Rig, hourly, tools, until},
     row,
 };
-
-/// How long idleness is watched.
-const IDLE: Duration = Duration::from_secs(180);
 
 fn port() -> Fallible<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
 fn tool(rig: &Rig, path: &str, line: &str) -> Fallible<Process> {
-    let tools = std::env::var("DROVER_INTEROP_TOOLS").map_err(|_| "run this through `just bench`")?;
-    let mut command = Command::new(Path::new(&tools).join(path));
+    let mut command = Command::new(tools(path)?);
     command
         .args(line.split(' '))
         .current_dir(&rig.folder)
@@ -38,17 +34,6 @@ fn tool(rig: &Rig, path: &str, line: &str) -> Fallible<Process> {
         .env("TMPDIR", rig.folder.path())
         .env("HCLOUD_ENDPOINT", rig.server.url());
     Ok(Process(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
-}
-
-fn until(condition: impl Fn() -> bool) -> Fallible<f64> {
-    let began = Instant::now();
-    while !condition() {
-        if began.elapsed() > Duration::from_secs(60) {
-            return Err("it never happened".into());
-        }
-        sleep(Duration::from_millis(2));
-    }
-    Ok(began.elapsed().as_secs_f64())
 }
 
 /// A real Nomad server, with no client.
@@ -65,12 +50,6 @@ fn nomad(rig: &mut Rig) -> Fallible<Process> {
     rig.nomad = Some(format!("http://{here}:{http}"));
     until(|| rig.run("ls --provider nomad").is_ok())?;
     Ok(server)
-}
-
-fn hourly(rig: &Rig) -> Fallible<f64> {
-    rig.simulator.control(json!({"do": "reset_requests"}))?;
-    sleep(IDLE);
-    Ok(rig.simulator.requests().len() as f64 * 3600.0 / IDLE.as_secs_f64())
 }
 
 pub(crate) fn pools(runtime: &Runtime) -> Fallible<bool> {

@@ -6,6 +6,7 @@ use std::{
     net::Ipv4Addr,
     os::unix::net::UnixStream,
     process::{Child, Command, Stdio},
+    thread::sleep,
     time::Duration,
 };
 
@@ -74,7 +75,7 @@ impl Rig {
             if began.elapsed() > Duration::from_secs(30) {
                 return Err("the supervisor does not start".into());
             }
-            std::thread::sleep(Duration::from_millis(50));
+            sleep(Duration::from_millis(50));
         }
         Ok(supervisor)
     }
@@ -104,4 +105,32 @@ impl Drop for Process {
     fn drop(&mut self) {
         drop(self.0.kill().and_then(|()| self.0.wait()));
     }
+}
+
+/// How long idleness is watched.
+pub(crate) const IDLE: Duration = Duration::from_secs(180);
+
+/// The seconds until `condition` holds.
+pub(crate) fn until(condition: impl Fn() -> bool) -> Fallible<f64> {
+    let began = Instant::now();
+    while !condition() {
+        if began.elapsed() > Duration::from_secs(60) {
+            return Err("it never happened".into());
+        }
+        sleep(Duration::from_millis(2));
+    }
+    Ok(began.elapsed().as_secs_f64())
+}
+
+/// The requests an hour, as so many over [`IDLE`].
+pub(crate) fn hourly(rig: &Rig) -> Fallible<f64> {
+    rig.simulator.control(json!({"do": "reset_requests"}))?;
+    sleep(IDLE);
+    Ok(rig.simulator.requests().len() as f64 * 3600.0 / IDLE.as_secs_f64())
+}
+
+/// Something that `just bench` has installed.
+pub(crate) fn tools(path: &str) -> Fallible<std::path::PathBuf> {
+    let tools = std::env::var("DROVER_INTEROP_TOOLS").map_err(|_| "run this through `just bench`")?;
+    Ok(std::path::Path::new(&tools).join(path))
 }

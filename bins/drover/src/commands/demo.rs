@@ -139,8 +139,10 @@ async fn serve(config: &Path, redactor: &Redactor) -> Result<ExitCode> {
         "\n[api]\nlisten = \"127.0.0.1:0\"\ntoken = \"{token}\""
     )?;
     let variables = Variables::new();
+    let cloud = crate::cli::CloudArgs::default();
     let supervisor =
-        Supervisor::start(Source { file: Some(config), variables: &variables, redactor }).await?;
+        Supervisor::start(Source { file: Some(config), cloud: &cloud, variables: &variables, redactor })
+            .await?;
     say(format_args!(
         "\nThe fleet stays up under a supervisor until Ctrl-C.\n\n  Page:  {}\n  Token: {token}\n\n\
          In another terminal, while you watch the page:\n\n  cd {}\n  drover apply -f demo.yaml --var webs=5\n  drover scale workers 7",

@@ -38,6 +38,14 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
                     own.extend(errors.iter().map(|error| Check::new("api", Verdict::Failed, one_line(error))))
                 }
             }
+            // Its credentials are often only the pod's.
+            let errors = config.kubernetes().err();
+            own.extend(
+                errors
+                    .iter()
+                    .flat_map(|errors| errors.iter())
+                    .map(|error| Check::new("kubernetes", Verdict::Warning, one_line(error))),
+            );
             // A store of its own, so that a broken one hides nothing about the providers.
             (
                 own,

@@ -37,9 +37,14 @@ pub(crate) async fn run(
         matches!(command, Command::Apply(_) | Command::Destroy(_) | Command::Release(_) | Command::Scale(_));
     let context = || Context::find(&global, variables, redactor, changes);
     match command {
-        Command::Run { drain_timeout } => {
-            let supervisor =
-                Supervisor::start(Source { file: global.config.as_deref(), variables, redactor }).await?;
+        Command::Run { drain_timeout, cloud } => {
+            let supervisor = Supervisor::start(Source {
+                file: global.config.as_deref(),
+                cloud: &cloud,
+                variables,
+                redactor,
+            })
+            .await?;
             supervisor.serve(drain_timeout).await;
             Ok(ExitCode::SUCCESS)
         }

@@ -11,7 +11,7 @@ const INTRODUCTION: &str = "\
 # Kinds
 
 `drover schema --markdown` prints this page. Every resource also has the output `id`. How the kinds work together is in
-[Hetzner](hetzner.md), [Proxmox](proxmox.md), [Nomad](nomad.md) and [pools](pools.md).
+[Hetzner](hetzner.md), [Proxmox](proxmox.md), [Metal](metal.md), [Nomad](nomad.md) and [pools](pools.md).
 
 | A change | Means |
 |---|---|

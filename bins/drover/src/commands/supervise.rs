@@ -6,9 +6,11 @@ use anyhow::{Context as _, Result, bail, ensure};
 use drover_actors::{Engine, StoreError};
 use drover_api::{Client, Server};
 use drover_core::{Redactor, Verdict};
+use drover_kube::Kubernetes;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
+    cli::CloudArgs,
     config::{self, Config, layers::Layers, variables::Variables},
     signals::Signals,
 };
@@ -16,13 +18,15 @@ use crate::{
 /// Where the config comes from, at the start and at each reload.
 pub(super) struct Source<'a> {
     pub(super) file: Option<&'a Path>,
+    pub(super) cloud: &'a CloudArgs,
     pub(super) variables: &'a Variables,
     pub(super) redactor: &'a Redactor,
 }
 
 impl Source<'_> {
     fn load(&self, previous: Option<&Config>) -> Result<Config> {
-        let config = Config::new(Layers::read(self.file, self.variables, self.redactor)?, previous)?;
+        let config =
+            Config::new(Layers::with_cloud(self.file, self.cloud, self.variables, self.redactor)?, previous)?;
         config.api.clone()?;
         // A file that is cut off, or being written, must not read as "no providers".
         config.require_provider()?;
@@ -36,6 +40,7 @@ pub(super) struct Supervisor<'a> {
     source: Source<'a>,
     config: Config,
     engine: Engine,
+    kubernetes: Option<Kubernetes>,
     server: Server,
     signals: Signals,
     hangups: Signal,
@@ -45,7 +50,7 @@ impl<'a> Supervisor<'a> {
     pub(super) async fn start(source: Source<'a>) -> Result<Self> {
         let (signals, hangups) = (Signals::catch()?, signal(SignalKind::hangup())?);
         let config = source.load(None)?;
-        let folder = config.store.folder();
+        let (folder, kubernetes) = (config.store.folder(), config.kubernetes()?);
         let store = match config.store.open() {
             Err(StoreError::Locked(holder)) if Client::local(folder)?.is_some() => {
                 bail!("a supervisor is running in {} already, as {holder}", folder.display())
@@ -65,7 +70,12 @@ impl<'a> Supervisor<'a> {
             None => None,
         };
         let pools = config::pools(source.variables);
-        let engine = config.engine(store, &pools).redactor(source.redactor.clone()).watch().start().await?;
+        let mut builder = config.engine(store, &pools).redactor(source.redactor.clone()).watch();
+        if let Some(kubernetes) = &kubernetes {
+            tracing::info!(config = %config.effective(), "the cloud controllers' settings");
+            builder = builder.controller(kubernetes.clone());
+        }
+        let engine = builder.start().await?;
         let mut server = Server::with_pools(engine.clone(), pools);
         server.listen_locally(folder).with_context(|| format!("cannot listen in {}", folder.display()))?;
         let url = bound.map(|bound| server.listen(bound));
@@ -74,7 +84,7 @@ impl<'a> Supervisor<'a> {
         }
         let providers: Vec<String> = config.accounts().into_keys().collect();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), providers = providers.join(","), state_dir = %folder.display(), url, "supervising");
-        Ok(Self { url, source, config, engine, server, signals, hangups })
+        Ok(Self { url, source, config, engine, kubernetes, server, signals, hangups })
     }
 
     /// Serves until SIGTERM or Ctrl-C, and then gives applies `drain` to finish. A second signal ends that wait.
@@ -98,6 +108,9 @@ impl<'a> Supervisor<'a> {
             _ = self.signals.next() => {}
         }
         self.engine.shutdown().await;
+        if let Some(kubernetes) = self.kubernetes {
+            kubernetes.resign().await;
+        }
         self.server.stop().await;
         tracing::info!("stopped");
     }
@@ -105,6 +118,7 @@ impl<'a> Supervisor<'a> {
     async fn reload(&mut self) -> Result<()> {
         let config = self.source.load(Some(&self.config))?;
         ensure!(config.store == self.config.store, "`state_dir` and `[store]` change only with a restart");
+        ensure!(config.cluster == self.config.cluster, "`[kubernetes]` changes only with a restart");
         let tcp = config.api.clone()?;
         let alike = match (&tcp, self.config.api.clone()?) {
             (Some(new), Some(old)) => new.listens_like(&old),

@@ -14,11 +14,15 @@ use drover_plan::{
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::variables::{self, Override, Variables};
+use super::{
+    cloud,
+    variables::{self, Override, Variables},
+};
+use crate::cli::CloudArgs;
 
 const MAX_BYTES: usize = 1 << 20;
-const SECRET_KEYS: [&str; 4] = ["token", "password", "http_auth", "sealing_key"];
-const PATH_KEYS: [&str; 4] = ["state_dir", "ca_file", "cert_file", "key_file"];
+pub(super) const SECRET_KEYS: [&str; 5] = ["token", "password", "http_auth", "sealing_key", "bgp_pass"];
+const PATH_KEYS: [&str; 5] = ["state_dir", "ca_file", "cert_file", "key_file", "kubeconfig"];
 
 /// Where each setting came from.
 pub(super) struct Origins {
@@ -76,12 +80,28 @@ impl Layers {
         variables: &Variables,
         redactor: &Redactor,
     ) -> Result<Self, Diagnostics> {
-        let (file, folder) = (path(explicit).map(parse).transpose()?, folder(explicit));
+        Self::with_cloud(explicit, &CloudArgs::default(), variables, redactor)
+    }
+
+    /// As [`Layers::read`], with what `run`'s Kubernetes flags add.
+    pub(crate) fn with_cloud(
+        explicit: Option<&FilePath>,
+        cloud: &CloudArgs,
+        variables: &Variables,
+        redactor: &Redactor,
+    ) -> Result<Self, Diagnostics> {
+        let read = |path| parse(path, Format::Toml, "check `--config` and DROVER_CONFIG");
+        let (file, folder) = (path(explicit).map(read).transpose()?, folder(explicit));
         let mut tree = file.as_ref().map_or(json!({}), Node::to_value);
 
         let mut overrides = if file.is_none() { variables::providers(variables) } else { Vec::new() };
+        let is_cloud = cloud::is_on(cloud, &tree, variables);
+        if is_cloud {
+            overrides.extend(cloud::overrides(cloud, &tree, variables)?);
+        }
         let in_file = tree["providers"].as_object().into_iter().flat_map(Map::keys);
-        let names: Vec<String> = in_file.chain(overrides.iter().map(|one| &one.keys[1])).cloned().collect();
+        let added = overrides.iter().filter(|one| one.keys[0] == "providers").map(|one| &one.keys[1]);
+        let names: Vec<String> = in_file.chain(added).cloned().collect();
         overrides.extend(variables::overrides(variables, &names));
         let origins = Origins { file, overrides };
 
@@ -98,7 +118,10 @@ impl Layers {
         }
         Resolver { folder, variables, origins: &origins, problems: &mut problems }
             .resolve(&mut tree, &Path::default());
-        let tree = layer(tree, &origins.overrides)?;
+        let mut tree = layer(tree, &origins.overrides)?;
+        if is_cloud {
+            cloud::complete(&mut tree);
+        }
         note_secrets(&tree, redactor);
         Ok(Self { tree, origins, problems, default_state_dir: default_state_dir(explicit) })
     }
@@ -120,14 +143,11 @@ fn text(value: &Value) -> Option<String> {
     drover_core::value::scalar_text(value).filter(|_| is_known(value)).map(|text| text.trim().to_owned())
 }
 
-fn parse(path: &FilePath) -> Result<Node, Diagnostics> {
+pub(super) fn parse(path: &FilePath, format: Format, help: &str) -> Result<Node, Diagnostics> {
     let (at, mut errors) = (Location::whole(path.display()), Vec::new());
-    let text = read_text(path, MAX_BYTES).map_err(|cause| {
-        at.error(format!("cannot read the config: {cause}"), "check `--config` and DROVER_CONFIG")
-    })?;
-    Node::parse(&text, Format::Toml, &at, &mut errors)
-        .filter(|_| errors.is_empty())
-        .ok_or_else(|| errors.into())
+    let text = read_text(path, MAX_BYTES)
+        .map_err(|cause| at.error(format!("cannot read the config: {cause}"), help))?;
+    Node::parse(&text, format, &at, &mut errors).filter(|_| errors.is_empty()).ok_or_else(|| errors.into())
 }
 
 /// Substitutes `${...}` in the file's values, and starts its paths from its folder.

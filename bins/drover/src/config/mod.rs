@@ -1,5 +1,6 @@
 //! `drover.toml`, with what the environment adds to it.
 
+mod cloud;
 mod discovery;
 pub(crate) mod layers;
 pub(crate) mod variables;
@@ -9,6 +10,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 use drover_actors::{Account, BUILT_IN, Builder, Controller, Engine, Store, StoreOptions};
 use drover_api::{ApiConfig, Tcp};
 use drover_core::{ErrorClass, Path, Problem, Provider, Secret, Shape, text::suggest, value::is_known};
+use drover_kube::{Kubernetes, KubernetesConfig};
 use drover_plan::{Catalog, Diagnostic, Diagnostics};
 use drover_pools::Pools;
 use schemars::JsonSchema;
@@ -32,6 +34,8 @@ struct Settings {
     api: Option<ApiConfig>,
     /// The accounts to manage, each under the name by which manifests and records know it.
     providers: Option<BTreeMap<String, Value>>,
+    /// Makes the supervisor a Kubernetes cluster's cloud controller.
+    kubernetes: Option<KubernetesConfig>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -45,6 +49,7 @@ pub(crate) struct Config {
     pub(crate) store: StoreOptions,
     /// Only a supervisor needs this, so its errors stop no other command.
     pub(crate) api: Result<Option<Tcp>, Diagnostics>,
+    pub(crate) cluster: Option<KubernetesConfig>,
     providers: BTreeMap<String, Configured>,
     origins: Origins,
 }
@@ -79,7 +84,39 @@ impl Config {
         if !others.is_empty() {
             return Err([diagnose(others), diagnose(of_api)].concat().into());
         }
-        Ok(Self { store, api: Diagnostics::check(diagnose(of_api)).map(|()| tcp), providers, origins })
+        let cluster = Option::<KubernetesConfig>::deserialize(&tree["kubernetes"]);
+        let cluster = cluster
+            .map_err(|error| origins.diagnose(Problem::new("kubernetes", error.to_string(), "correct it")))?;
+        Ok(Self {
+            store,
+            api: Diagnostics::check(diagnose(of_api)).map(|()| tcp),
+            cluster,
+            providers,
+            origins,
+        })
+    }
+
+    /// The cloud controllers, if they are turned on.
+    pub(crate) fn kubernetes(&self) -> Result<Option<Kubernetes>, Diagnostics> {
+        let providers = self.providers.iter().map(|(name, one)| (name.as_str(), &*one.provider));
+        let made = self.cluster.as_ref().map(|config| Kubernetes::new(config, providers)).transpose();
+        Ok(made.map_err(|problem| self.origins.diagnose(within(&"kubernetes".into(), problem)))?)
+    }
+
+    /// The settings of the cloud controllers and of the providers, with the secrets masked.
+    pub(crate) fn effective(&self) -> Value {
+        let providers = self.providers.iter().map(|(name, one)| {
+            let mut settings = one.makings.0[1].clone();
+            settings["type"] = one.makings.0[0].clone();
+            let secret = settings
+                .as_object_mut()
+                .into_iter()
+                .flatten()
+                .filter(|(key, _)| layers::SECRET_KEYS.contains(&key.as_str()));
+            secret.for_each(|(_, value)| *value = Secret::MASK.into());
+            (name, settings)
+        });
+        json!({"kubernetes": self.cluster, "providers": providers.collect::<Value>()})
     }
 
     pub(crate) fn accounts(&self) -> BTreeMap<String, Account> {

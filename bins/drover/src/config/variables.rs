@@ -56,26 +56,27 @@ pub(super) fn providers(variables: &Variables) -> Vec<Override> {
 /// What `DROVER_...` variables set. `__` always separates keys, and `_` will do where it is clear.
 /// Other names with the prefix are the user's own, such as one that `${env:...}` reads.
 pub(super) fn overrides(variables: &Variables, providers: &[String]) -> Vec<Override> {
-    let keys =
-        |name: &str| -> Option<Vec<String>> {
-            let name = name
-                .strip_prefix("DROVER_")
-                .filter(|name| name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_'))?;
-            let (name, flat) = (name.to_lowercase(), name.to_lowercase().replace("__", "_"));
-            let of_provider = |provider: &String| {
-                let key =
-                    flat.strip_prefix(&format!("providers_{}_", provider.to_lowercase().replace('-', "_")))?;
-                let keys = key.strip_prefix("discovery_").map_or(vec![key], |key| vec!["discovery", key]);
-                Some(["providers", provider].into_iter().chain(keys).map(str::to_owned).collect::<Vec<_>>())
-            };
-            match flat.split_once('_').filter(|(section, _)| ["store", "api"].contains(section)) {
-                Some((section, key)) => Some(vec![section.to_owned(), key.to_owned()]),
-                None if flat == "state_dir" => Some(vec![flat]),
-                None => (providers.iter().filter_map(of_provider).max_by_key(|keys| keys[1].len())).or_else(
-                    || name.starts_with("providers__").then(|| name.split("__").map(str::to_owned).collect()),
-                ),
-            }
+    let keys = |name: &str| -> Option<Vec<String>> {
+        let name = name
+            .strip_prefix("DROVER_")
+            .filter(|name| name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_'))?;
+        let (name, flat) = (name.to_lowercase(), name.to_lowercase().replace("__", "_"));
+        let of_provider = |provider: &String| {
+            let key =
+                flat.strip_prefix(&format!("providers_{}_", provider.to_lowercase().replace('-', "_")))?;
+            let keys = key.strip_prefix("discovery_").map_or(vec![key], |key| vec!["discovery", key]);
+            Some(["providers", provider].into_iter().chain(keys).map(str::to_owned).collect::<Vec<_>>())
         };
+        match flat.split_once('_').filter(|(section, _)| ["store", "api", "kubernetes"].contains(section)) {
+            Some((section, key)) => Some(vec![section.to_owned(), key.to_owned()]),
+            None if flat == "state_dir" => Some(vec![flat]),
+            None => {
+                (providers.iter().filter_map(of_provider).max_by_key(|keys| keys[1].len())).or_else(|| {
+                    name.starts_with("providers__").then(|| name.split("__").map(str::to_owned).collect())
+                })
+            }
+        }
+    };
     let set = variables.iter().filter(|(_, value)| !value.is_empty());
     set.filter_map(|(name, value)| {
         Some(Override { variable: name.clone(), keys: keys(name)?, value: value.clone() })

@@ -6,14 +6,12 @@ use std::{
 };
 
 use actix::Addr;
-use drover_core::{
-    Action, Address, ErrorClass, Kind, Mark, Provider, ProviderError, Record, Stack, Unfinished,
-};
-use drover_plan::{ApplyJob, Catalog, Declared, DeleteJob, Grant, Job, Listing, Plan};
+use drover_core::{Address, ErrorClass, Kind, Lookup, Probe, Provider, ProviderError, Stack};
+use drover_plan::{Catalog, Listing};
 use drover_store::{Snapshot, Store};
 
 use crate::{
-    Error, Event, EventKind, Events, Run,
+    Error, Event, EventKind, Events,
     engine::Services,
     executor::{self, Executor},
     planning::recorded,
@@ -22,19 +20,6 @@ use crate::{
 
 /// How long a listing serves an engine that does not keep its inventory current.
 const SHELF_LIFE: Duration = Duration::from_secs(30);
-
-/// One operation on the resource behind a record.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Errand {
-    /// Make it as its baseline says, creating it if need be.
-    Converge,
-    /// Write the mark on it, as it was seen with this other mark or none.
-    Adopt(Option<Mark>),
-    /// Delete it.
-    Delete,
-    /// Take the mark off it.
-    Release,
-}
 
 /// A controller's way to the engine. It does not keep the engine alive, and fails once that has stopped.
 #[derive(Clone, Default)]
@@ -57,8 +42,12 @@ impl Desk {
         Opening(self.clone())
     }
 
-    fn services(&self) -> Result<Services, Error> {
-        locked(&self.0).as_ref().map(|(services, _)| services.clone()).ok_or_else(executor::stopped)
+    pub(super) fn running(&self) -> Result<Running, Error> {
+        locked(&self.0).clone().ok_or_else(executor::stopped)
+    }
+
+    pub(super) fn services(&self) -> Result<Services, Error> {
+        Ok(self.running()?.0)
     }
 
     /// The store.
@@ -133,6 +122,18 @@ impl Desk {
         drop(crate::inventory::look(&services.inventory, &(provider.to_owned(), kind.to_owned())).await);
     }
 
+    /// Reads one resource now, and tells the inventory.
+    pub async fn read(&self, provider: &str, kind: &str, id: &str) -> Lookup {
+        let Ok(services) = self.services() else { return Lookup::Unknown(unconfigured(provider)) };
+        let accounts = services.accounts();
+        let Some((handle, reader)) = accounts.kind(provider, kind) else {
+            return Lookup::Unknown(unconfigured(provider));
+        };
+        let lookup = handle.read(reader, Probe::new(id, None)).await;
+        services.cache.see(handle, kind, id, lookup.clone());
+        lookup
+    }
+
     /// Has one kind at one provider listed again before it is next relied on.
     pub fn doubt(&self, provider: &str, kind: &str) {
         self.services()
@@ -175,61 +176,6 @@ impl Desk {
     {
         let kind = self.catalog().kind(provider, kind).cloned().ok_or_else(|| unconfigured(provider))?;
         self.call(provider, |_| call(kind)).await
-    }
-
-    /// The resources that an errand is under way for.
-    pub fn busy(&self) -> Vec<(Stack, Address)> {
-        self.services().map(|services| services.runs.errands()).unwrap_or_default()
-    }
-
-    /// Starts `errand`, which goes on if the result is dropped. The error is why it did not succeed.
-    pub fn send(
-        &self,
-        errand: Errand,
-        mut record: Record,
-    ) -> impl Future<Output = Result<(), String>> + 'static {
-        let action = match errand {
-            Errand::Converge if record.id.is_none() || record.is_amid(Action::Create) => Action::Create,
-            Errand::Converge => Action::Update,
-            Errand::Adopt(_) => Action::Adopt,
-            Errand::Delete => Action::Delete,
-            Errand::Release => Action::Release,
-        };
-        let mut unfinished = Unfinished::new(action, None, Vec::new());
-        unfinished.step = record.open_step().cloned();
-        record.unfinished = Some(unfinished);
-        let (stack, address) = (record.stack.clone(), record.address.clone());
-        let job = match errand {
-            Errand::Delete | Errand::Release => {
-                Job::Delete(Box::new(DeleteJob { record, vacates: None, successor: None, stray: None }))
-            }
-            _ => Job::Apply(Box::new(ApplyJob {
-                action,
-                declared: Declared::recorded(&record),
-                record,
-                vacates: None,
-                approved: None,
-                grant: if let Errand::Adopt(mark) = errand { Some(Grant { mark }) } else { None },
-                needed_outputs: Default::default(),
-                referenced: false,
-            })),
-        };
-        let run = locked(&self.0).clone().ok_or_else(executor::stopped).and_then(|(services, executor)| {
-            let (log, plan) = (services.runs.open_errand(&stack, address), Plan::errand(stack, job));
-            executor::start(&executor, &plan, executor::schedule(&plan)?, &log);
-            Ok(Run::new(log))
-        });
-        async move {
-            let report =
-                run.map_err(|error| error.to_string())?.finish().await.map_err(|error| error.to_string())?;
-            match report.failed.first() {
-                None if report.is_success() => Ok(()),
-                failed => {
-                    Err(failed
-                        .map_or_else(|| "it was interrupted".to_owned(), |failed| failed.reason.clone()))
-                }
-            }
-        }
     }
 }
 

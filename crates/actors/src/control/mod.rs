@@ -1,6 +1,7 @@
 //! Controllers: loops that decide by themselves what to write, and write through the executor.
 
 mod desk;
+mod errand;
 
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use drover_core::Provider;
 use drover_plan::Catalog;
 use futures_util::future::LocalBoxFuture;
 
-pub use self::desk::{Desk, Errand};
+pub use self::{desk::Desk, errand::Errand};
 use crate::supervise::crashable;
 
 /// The provider under which the kinds of all controllers appear.

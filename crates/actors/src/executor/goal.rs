@@ -42,8 +42,11 @@ impl AsDeclared<'_> {
         // At birth everything is set, also what is ignored from then on.
         let ignored = if state.created { &[][..] } else { declared.ignore_changes() };
         let changes = diff(&**operation.kind, &self.spec, &state.record.baseline, ignored, resource);
-        let mark = Mark::new(&state.record.stack, &declared.address, declared.protect());
-        let mut update = Update::new(self.spec.clone(), Some(mark), resource.clone(), changes);
+        let mark = match operation.title {
+            Title::Borrowed => resource.mark.clone(),
+            _ => Some(Mark::new(&state.record.stack, &declared.address, declared.protect())),
+        };
+        let mut update = Update::new(self.spec.clone(), mark, resource.clone(), changes);
         update.completed = state.completed.iter().map(|(name, at)| (name.clone(), at.elapsed())).collect();
         update
     }

@@ -119,6 +119,11 @@ impl Runs {
         logs.iter().filter_map(|log| Some((log.stack.clone(), log.errand.clone()?))).collect()
     }
 
+    /// Has the errands of `stack` start no further step.
+    pub(crate) fn recall_errands(&self, stack: &Stack) {
+        locked(&self.1).iter().filter(|log| log.stack == *stack).for_each(|log| log.revoked.cancel());
+    }
+
     /// Newest first.
     pub(crate) fn all(&self) -> Vec<Arc<Log>> {
         locked(&self.0).iter().cloned().collect()
@@ -129,7 +134,7 @@ impl Runs {
     }
 }
 
-pub(super) fn random_id() -> String {
+pub(crate) fn random_id() -> String {
     format!("{:012x}", fastrand::u64(..1 << 48))
 }
 

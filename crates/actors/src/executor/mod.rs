@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 pub use self::handle::{Canceller, Cause, Report, Run, RunState, RunStatus, Setback};
 use self::run::Progress;
 pub(crate) use self::{
-    handle::{Log, Runs, stopped},
+    handle::{Log, Runs, random_id, stopped},
     orders::Resumption,
 };
 use crate::{

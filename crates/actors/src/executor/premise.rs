@@ -15,13 +15,19 @@ pub(super) enum Title<'a> {
     Record,
     /// The manifest adopts it, as it was seen: with this mark or none.
     Grant(Option<&'a Mark>),
+    /// The config names it, and it stays its owner's.
+    Borrowed,
     /// The user asked for this stray by name.
     Stray(&'a Mark),
 }
 
 impl<'a> Title<'a> {
     pub(super) fn of_apply(job: &'a ApplyJob) -> Self {
-        job.grant.as_ref().map_or(Self::Record, |grant| Self::Grant(grant.mark.as_ref()))
+        match &job.grant {
+            None => Self::Record,
+            Some(grant) if grant.borrowed => Self::Borrowed,
+            Some(grant) => Self::Grant(grant.mark.as_ref()),
+        }
     }
 
     pub(super) fn of_delete(job: &'a DeleteJob) -> Self {
@@ -33,6 +39,7 @@ impl<'a> Title<'a> {
             (Self::Grant(seen), Standing::NotOurs(resource)) if resource.mark.as_ref() == seen => {
                 Standing::Ours(resource)
             }
+            (Self::Borrowed, Standing::NotOurs(resource)) => Standing::Ours(resource),
             (Self::Stray(seen), Standing::NotOurs(resource)) if resource.mark.as_ref() == Some(seen) => {
                 Standing::Ours(resource)
             }

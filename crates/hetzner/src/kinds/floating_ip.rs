@@ -1,7 +1,7 @@
 //! `hetzner.floating_ip`.
 
 use async_trait::async_trait;
-use drover_core::{Next, ProviderError, Resource, Schema, Spec, Step, Update, value::untyped};
+use drover_core::{Next, ProviderError, Resource, Schema, Spec, Step, Update, cloud::Roles, value::untyped};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -11,6 +11,7 @@ use crate::{
     collection::{Collection, StepExt},
     ids,
     kind::Rules,
+    kubernetes,
     labels::Labels,
     members, prices,
 };
@@ -63,6 +64,10 @@ impl Rules for FloatingIp {
 
     fn schema() -> Schema {
         Schema::new::<Self, Outputs>("hetzner.floating_ip")
+    }
+
+    fn roles() -> Roles<'static> {
+        Roles { movable: Some(&kubernetes::FloatingIps), ..Roles::default() }
     }
 
     fn observe(item: &Value, resource: &mut Resource) -> Result<(), ProviderError> {

@@ -275,7 +275,7 @@ impl<'a> Planner<'a> {
         }
         // What an interrupted run set going may still be changing the resource.
         let in_motion = record.unfinished.is_some() || resource.busy.is_some() || claim == Claim::Marked;
-        let grant = (claim == Claim::Granted).then(|| Grant { mark: resource.mark.clone() });
+        let grant = (claim == Claim::Granted).then(|| Grant { mark: resource.mark.clone(), borrowed: false });
         self.apply(&subject, action, located.begin(action), (!in_motion).then_some(changes), grant);
     }
 

@@ -2,6 +2,7 @@
 
 mod create;
 mod describe;
+mod instances;
 mod machines;
 mod outputs;
 mod read;
@@ -17,7 +18,7 @@ use std::{
 use async_trait::async_trait;
 use drover_core::{
     Discovery, FieldChange, Kind, Lookup, Machines, Mark, Next, Page, Path, Probe, Problem, Proposal,
-    ProviderError, Receipt, Resource, Schema, Spec, Step, TaskId, Update,
+    ProviderError, Receipt, Resource, Schema, Spec, Step, TaskId, Update, cloud::Roles,
 };
 use drover_http::Request;
 use http::Method;
@@ -112,6 +113,10 @@ impl Kind for GuestKind {
 
     fn machines(&self) -> Option<&dyn Machines> {
         Some(self)
+    }
+
+    fn roles(&self) -> Roles<'_> {
+        Roles { instances: Some(self), ..Roles::default() }
     }
 
     async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError> {

@@ -22,7 +22,11 @@ impl Operation<'_> {
     /// the last create was refused because its name or ID is in use.
     pub(in crate::executor) async fn look(&mut self, taken: bool) -> Result<Option<Resource>, Stop> {
         loop {
+            let may_arrive = self.state.doubt && self.state.sent.elapsed() < self.kind.late_arrival();
             let error = match self.try_look().await? {
+                Ok(None) if may_arrive && self.state.record.id.is_none() => {
+                    ProviderError::new(ErrorClass::Busy, "an earlier create may yet arrive")
+                }
                 Ok(found) => {
                     self.patience.reset("read");
                     if let Some(resource) = &found {

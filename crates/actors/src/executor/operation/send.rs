@@ -64,7 +64,11 @@ impl Operation<'_> {
                 verdict
             }
             Err(error) => {
-                self.state.doubt = doubt || (creating && error.class == ErrorClass::OutcomeUnknown);
+                let lost = creating && error.class == ErrorClass::OutcomeUnknown;
+                self.state.doubt = doubt || lost;
+                if lost {
+                    self.state.sent = Instant::now();
+                }
                 Err(error)
             }
         };

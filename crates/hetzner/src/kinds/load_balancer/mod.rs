@@ -5,6 +5,7 @@ mod service;
 use async_trait::async_trait;
 use drover_core::{
     Discovery, Next, Path, Problem, Proposal, ProviderError, Resource, Schema, Spec, Step, Update,
+    cloud::Roles,
     value::{flatten, is_known, scalar_text, untyped},
 };
 use schemars::JsonSchema;
@@ -17,6 +18,7 @@ use crate::{
     collection::{Collection, StepExt},
     ids::{self, each},
     kind::Rules,
+    kubernetes,
     labels::Labels,
     prices,
 };
@@ -173,6 +175,10 @@ impl Rules for LoadBalancer {
 
     fn schema() -> Schema {
         Schema::new::<Self, Outputs>("hetzner.load_balancer")
+    }
+
+    fn roles() -> Roles<'static> {
+        Roles { frontend: Some(&kubernetes::Balancers), ..Roles::default() }
     }
 
     fn observe(item: &Value, resource: &mut Resource) -> Result<(), ProviderError> {

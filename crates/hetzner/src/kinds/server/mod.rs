@@ -9,6 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use drover_core::{
     Discovery, FieldChange, Next, Problem, Proposal, ProviderError, Resource, Schema, Spec, Step, Update,
+    cloud::Roles,
     text::is_hostname,
     value::{flatten, is_known, typed},
 };
@@ -22,7 +23,7 @@ use crate::{
     collection::{Collection, StepExt},
     ids::{self, each},
     kind::Rules,
-    prices,
+    kubernetes, prices,
 };
 
 impl Server {
@@ -80,6 +81,10 @@ impl Rules for Server {
 
     fn schema() -> Schema {
         Schema::new::<Self, ServerOutputs>("hetzner.server").holding_data()
+    }
+
+    fn roles() -> Roles<'static> {
+        Roles { instances: Some(&kubernetes::Servers), ..Roles::default() }
     }
 
     fn observe(item: &Value, resource: &mut Resource) -> Result<(), ProviderError> {

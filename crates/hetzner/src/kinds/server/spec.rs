@@ -133,6 +133,7 @@ pub(super) fn observe(item: &Value, resource: &mut Resource) -> Result<(), Provi
         "architecture": item["server_type"]["architecture"],
         "disk": item["primary_disk_size"],
         "created": item["created"],
+        "private_ips": pluck(&item["private_net"], "/ip"),
     });
     resource.status = status;
     Ok(())

@@ -1,7 +1,7 @@
 //! The cloud controllers, against a real API server.
 
 #[path = "../../../../tests/interop/kubernetes/server.rs"]
-#[expect(clippy::unwrap_used, dead_code, unreachable_pub, reason = "it is the tests' harness")]
+#[expect(clippy::unwrap_used, unreachable_pub, reason = "it is the tests' harness")]
 mod server;
 
 use std::{

@@ -16,8 +16,8 @@ lint: python
     RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
     @# With a second TLS provider in the tree, rustls cannot choose one and panics at run time.
     ! cargo tree --workspace --locked --prefix none | grep -E '^(ring|openssl-sys) '
-    "{{ tools }}/python/bin/ruff" check --no-cache tests
-    "{{ tools }}/python/bin/ruff" format --no-cache --check tests
+    "{{ tools }}/python/bin/ruff" check --no-cache tests config
+    "{{ tools }}/python/bin/ruff" format --no-cache --check tests config
     "{{ tools }}/python/bin/shellcheck" .ci/run
     test -z "$(gofmt -l tests)" && go vet tests/interop/csi.go
     biome ci --error-on-warnings
@@ -26,9 +26,9 @@ lint: python
 test:
     cargo test --workspace --locked
 
-# The tests against programs that others wrote. Needs Chromium, chromedriver, Go and micromamba. DROVER_SPECS
+# The tests against programs that others wrote. Needs Chromium, chromedriver, Go, Node and micromamba. DROVER_SPECS
 # names a folder with the providers' schemas, without which the test that needs them is skipped.
-interop filter="": python nomad kubernetes (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
+interop filter="": python nomad kubernetes go-plugin node-pack (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
     @test -n "${DROVER_SPECS:-}" || echo "DROVER_SPECS is not set: requests and replies are NOT checked against the schemas"
     DROVER_INTEROP_TOOLS="{{ tools }}" DROVER_INTEROP_PYTHON="{{ tools }}/python/bin/python" \
         cargo test --workspace --locked --test suite -- --ignored {{ filter }} $(test -n "${DROVER_SPECS:-}" || echo --skip interop::schemas)
@@ -43,7 +43,7 @@ screenshots:
     DROVER_SCREENSHOTS="$PWD/docs" cargo test --workspace --locked --test suite -- --ignored the_demo_serves_it
 
 # Time, requests and memory, against the targets. Needs Go and micromamba
-bench part="": nomad kubernetes
+bench part="": nomad kubernetes go-plugin
     cargo build --release --locked -p drover-hcloud-server
     DROVER_INTEROP_TOOLS="{{ tools }}" cargo bench -p drover --locked -- {{ part }}
 
@@ -61,6 +61,15 @@ nomad: (conda "nomad" "nomad") (go "hashicorp/nomad-autoscaler" "v0.5.0")
 
 [private]
 kubernetes: (conda "kubernetes" "kubernetes-server etcd")
+
+[private]
+go-plugin:
+    go build -C tests/interop/plugins/go -ldflags '-s -w' -gcflags 'all=-dwarf=false' -buildvcs=false -o "{{ tools }}/go/pulumi-resource-notes" .
+
+[private]
+node-pack:
+    mkdir -p "{{ tools }}/node-pack" && cp tests/interop/plugins/node/* "{{ tools }}/node-pack"
+    test -d "{{ tools }}/node-pack/node_modules" || npm install --silent --no-audit --no-fund --no-update-notifier --ignore-scripts --prefix "{{ tools }}/node-pack"
 
 [private]
 conda name packages:

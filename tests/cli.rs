@@ -193,8 +193,10 @@ fn with_no_config_file_the_providers_own_variables_do() {
 #[test]
 fn the_shipped_examples_load_and_apply() {
     let sandbox = Sandbox::new();
-    for entry in
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../config")).unwrap().map(Result::unwrap)
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../config"))
+        .unwrap()
+        .map(Result::unwrap)
+        .filter(|entry| entry.path().is_file())
     {
         sandbox.write(
             &format!("config/{}", entry.file_name().to_str().unwrap()),
@@ -228,7 +230,7 @@ fn schemas_and_completions_need_no_config() {
     let sandbox = Sandbox::new();
     sandbox.write("drover.toml", "not even TOML");
     let kinds = &sandbox.ok("schema").json()["properties"]["resources"]["additionalProperties"]["properties"]
-        ["kind"]["enum"];
+        ["kind"]["anyOf"][0]["enum"];
     assert!(
         ["hetzner.server", "hetzner.load_balancer", "proxmox.vm"]
             .iter()

@@ -112,6 +112,8 @@ fn it_is_created_updated_in_place_replaced_and_deleted() {
         assert_eq!(world.apply(&replaced).await.done.replace, 1);
         assert_eq!(subject.kind.read(&first).await, Lookup::Gone);
         world.destroy(&replaced).await;
+        // Metal shows a device for a while after it has agreed to delete it.
+        pass(5).await;
         assert_eq!(world.fleet().await, []);
     });
 }

@@ -1,6 +1,7 @@
 //! Tests that span crates.
 //!
 //! Most drive the actors and the real clients against in-process simulators, on virtual time.
+//! `plugins` do so on real time, since plugins have a thread of their own.
 //! `api`, `bad_input`, `cli`, `doctor`, `interop`, `kill` and `supervisor` run the real binary over sockets.
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
@@ -20,6 +21,7 @@ mod kill;
 mod manifests;
 mod metal;
 mod ownership;
+mod plugins;
 mod pools;
 mod property;
 mod proxmox;

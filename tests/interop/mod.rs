@@ -7,6 +7,7 @@ mod formats;
 mod kubernetes;
 mod nomad;
 mod page;
+mod plugins;
 mod schemas;
 mod sdks;
 mod tofu;

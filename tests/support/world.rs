@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use drover_actors::{Engine, Error, Event, FleetFilter, Item, Plan, PlanOptions, Report, Store};
+use drover_actors::{Builder, Engine, Error, Event, FleetFilter, Item, Plan, PlanOptions, Report, Store};
 use drover_hetzner::{Hetzner, HetznerConfig};
 use drover_http::{Transport, TransportError};
 use drover_metal::{Metal, MetalConfig};
@@ -44,6 +44,7 @@ pub struct World {
     /// The events of the latest run.
     pub events: Vec<Event>,
     watching: bool,
+    extra: Box<dyn Fn(Builder) -> Builder>,
 }
 
 pub fn simulate(test: impl AsyncFnOnce(&mut World)) {
@@ -51,8 +52,17 @@ pub fn simulate(test: impl AsyncFnOnce(&mut World)) {
 }
 
 pub fn simulate_with(tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mut World)) {
+    run(true, tune, test);
+}
+
+/// On real time, with simulators that take none.
+pub fn simulate_live(test: impl AsyncFnOnce(&mut World)) {
+    run(false, |options| (options.latency, options.task_time) = Default::default(), test);
+}
+
+fn run(paused: bool, tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mut World)) {
     let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(paused).build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
         let mut options = Options::new(TOKEN);
         options.latency = std::time::Duration::from_millis(50);
@@ -72,6 +82,7 @@ pub fn simulate_with(tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mu
             store,
             events: Vec::new(),
             watching: false,
+            extra: Box::new(|builder| builder),
         };
         world.restart();
         test(&mut world).await;
@@ -100,7 +111,7 @@ impl World {
     /// Drops the actors where they stand, as a killed process would, and starts new ones on the same store.
     pub fn restart(&mut self) {
         self.pools = Pools::new();
-        let mut builder = Engine::builder(self.store.clone()).controller(self.pools.clone());
+        let mut builder = (self.extra)(Engine::builder(self.store.clone()).controller(self.pools.clone()));
         if self.has_nomad {
             let (config, transport) =
                 (NomadConfig::new("http://127.0.0.1"), Arc::new(InProcess(self.nomad.clone())));
@@ -112,6 +123,12 @@ impl World {
         let builder = if self.watching { builder.watch() } else { builder };
         self.engine =
             builder.provider("cloud", self.hetzner()).provider("office", self.proxmox()).start_local();
+    }
+
+    /// Restarts with what `extra` adds, now and from now on.
+    pub fn extend(&mut self, extra: impl Fn(Builder) -> Builder + 'static) {
+        self.extra = Box::new(extra);
+        self.restart();
     }
 
     /// Restarts as a supervisor, now and from now on.

@@ -94,6 +94,10 @@ pub(crate) enum Command {
     Scale(ScaleArgs),
     /// Wait until something that is only read, such as a CSI plugin, is as wanted
     Wait(WaitArgs),
+    /// Say what came of a plugin's create whose outcome is unknown
+    Settle(SettleArgs),
+    /// List the Pulumi plugins that are installed, and those that the config uses
+    Plugins,
     /// Check the config, and each provider's reach, TLS, permissions and quota
     Doctor,
     /// Print a JSON Schema, for editors
@@ -116,6 +120,19 @@ pub(crate) enum Command {
         #[arg(long)]
         keep: bool,
     },
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("outcome").required(true))]
+pub(crate) struct SettleArgs {
+    /// Its address, or STACK/ADDRESS
+    pub(crate) resource: String,
+    /// It was made, and has this ID
+    #[arg(long, group = "outcome")]
+    pub(crate) id: Option<String>,
+    /// It was not made, or has been deleted by hand
+    #[arg(long, group = "outcome")]
+    gone: bool,
 }
 
 /// Each of these turns the Kubernetes controllers on, as `[kubernetes]` does.

@@ -1,6 +1,6 @@
 //! The built-in providers. This is the only place that names them all.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use drover_actors::Controller;
 use drover_core::{Kind, Problem, Provider, Shape};
@@ -8,10 +8,14 @@ use drover_hetzner::{Hetzner, HetznerConfig};
 use drover_metal::{Metal, MetalConfig};
 use drover_nomad::{Nomad, NomadConfig};
 use drover_plan::Catalog;
+use drover_plugins::{Host, PluginConfig, PluginProvider};
 use drover_pools::Pools;
 use drover_proxmox::{Proxmox, ProxmoxConfig};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+
+/// Runs all of this process's plugins, across reloads.
+pub(crate) static HOST: LazyLock<Host> = LazyLock::new(|| Host::builder().build());
 
 /// What `type = "..."` stands for in a config file.
 pub(crate) struct ProviderType {
@@ -28,7 +32,7 @@ pub(crate) struct ProviderType {
     pub(crate) advice: &'static str,
 }
 
-pub(crate) const TYPES: [ProviderType; 4] = [
+pub(crate) const TYPES: [ProviderType; 5] = [
     ProviderType {
         name: "hetzner",
         shape: Shape::of::<HetznerConfig>,
@@ -89,6 +93,15 @@ pub(crate) const TYPES: [ProviderType; 4] = [
         ],
         essential: &["endpoint", "token"],
         advice: "NOMAD_ADDR",
+    },
+    ProviderType {
+        name: "plugin",
+        shape: Shape::of::<PluginConfig>,
+        build: |settings| Ok(Arc::new(PluginProvider::new(&HOST, &typed(settings)?)?)),
+        placeholder: || json!({"name": "unused"}),
+        variables: &[],
+        essential: &[],
+        advice: "",
     },
 ];
 

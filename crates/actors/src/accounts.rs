@@ -1,11 +1,15 @@
 //! The configured providers, which a reload replaces as a whole.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use drover_core::{Discovery, Kind, Provider};
 use drover_plan::Catalog;
 
-use crate::{BUILT_IN, Controller, provider::ProviderHandle, supervise::Supervisor};
+use crate::{BUILT_IN, Controller, ledger::Books, provider::ProviderHandle, supervise::Supervisor};
 
 /// A provider, and how the inventory is to treat it.
 #[derive(Clone)]
@@ -52,6 +56,7 @@ impl Accounts {
         mut catalog: Catalog,
         controllers: &[Arc<dyn Controller>],
         supervisor: &Supervisor,
+        books: &Books,
     ) -> Self {
         let mut handles = BTreeMap::new();
         let mut enlist = |name: &String, account: &mut Account, catalog: &mut Catalog| {
@@ -59,12 +64,15 @@ impl Accounts {
                 self.settings.get(name).is_some_and(|old| Arc::ptr_eq(&old.provider, &account.provider));
             let handle = match self.handles.get(name).filter(|_| same) {
                 Some(handle) => handle.clone(),
-                None => Arc::new(ProviderHandle::start(name, account.provider.clone(), supervisor)),
+                None => {
+                    account.provider.attach(books.of(name));
+                    Arc::new(ProviderHandle::start(name, account.provider.clone(), supervisor))
+                }
             };
-            for kind in &handle.kinds {
+            for kind in handle.kinds.all() {
                 account.discovery.entry(kind.schema().kind.clone()).or_insert_with(|| kind.discovery());
             }
-            catalog.add_kinds(name, handle.kinds.clone());
+            catalog.add_offer(name, handle.kinds.clone());
             handle.provider.scheduler().into_iter().for_each(|_| catalog.add_scheduler(name));
             handles.insert(name.clone(), handle);
         };
@@ -85,7 +93,8 @@ impl Accounts {
     }
 
     pub(crate) fn discovery(&self, provider: &str, kind: &str) -> Option<&Discovery> {
-        self.settings.get(provider)?.discovery.get(kind)
+        static PLAIN: LazyLock<Discovery> = LazyLock::new(Discovery::default);
+        Some(self.settings.get(provider)?.discovery.get(kind).unwrap_or(&PLAIN))
     }
 
     pub(crate) fn interval(&self, provider: &str) -> Option<Duration> {

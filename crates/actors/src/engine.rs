@@ -7,7 +7,7 @@ use std::{
 };
 
 use actix::{Addr, System};
-use drover_core::{Operation, Provider, ProviderError, Redactor};
+use drover_core::{Operation, Provider, ProviderError, Redactor, policy::Policy};
 use drover_plan::{Catalog, Loader, Plan};
 use drover_store::{OperationFilter, Store};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -21,6 +21,7 @@ use crate::{
     event::Bus,
     executor::{self, Executor, Runs},
     inventory::{Cache, Inventory},
+    ledger::Books,
     poller::Poller,
     resume::Resumer,
     supervise::{Supervisor, locked},
@@ -39,6 +40,9 @@ pub(crate) struct Services {
     pub(crate) watching: bool,
     /// Cancelled once no further apply may start.
     pub(crate) draining: CancellationToken,
+    /// Each with its name.
+    pub(crate) policies: Arc<[(String, Arc<dyn Policy>)]>,
+    books: Books,
     accounts: watch::Sender<Arc<Accounts>>,
     controllers: Arc<[Arc<dyn Controller>]>,
 }
@@ -56,10 +60,20 @@ impl Services {
     }
 
     fn configure(&self, settings: BTreeMap<String, Account>, advice: &Catalog, supervisor: &Supervisor) {
-        let accounts =
-            Arc::new(self.accounts().succeed(settings, advice.clone(), &self.controllers, supervisor));
+        let accounts = Arc::new(self.accounts().succeed(
+            settings,
+            advice.clone(),
+            &self.controllers,
+            supervisor,
+            &self.books,
+        ));
         self.cache.arrange(&accounts);
         self.accounts.send_replace(accounts);
+        if self.watching {
+            // The records may name kinds that have to be listed too.
+            let services = self.clone();
+            tokio::task::spawn_local(async move { drop(services.snapshot().await) });
+        }
     }
 }
 
@@ -71,6 +85,7 @@ pub struct Builder {
     redactor: Redactor,
     watching: bool,
     controllers: Vec<Arc<dyn Controller>>,
+    policies: Vec<(String, Arc<dyn Policy>)>,
 }
 
 impl Builder {
@@ -91,6 +106,13 @@ impl Builder {
     #[must_use]
     pub fn controller(mut self, controller: impl Controller) -> Self {
         self.controllers.push(Arc::new(controller));
+        self
+    }
+
+    /// Adds a policy that every declared resource has to pass. Remediations apply in the order of adding.
+    #[must_use]
+    pub fn policy(mut self, name: &str, policy: Arc<dyn Policy>) -> Self {
+        self.policies.push((name.to_owned(), policy));
         self
     }
 
@@ -145,7 +167,7 @@ impl Builder {
     }
 
     fn assemble(self, stop: CancellationToken, ended: CancellationToken) -> Engine {
-        let Self { store, advice, accounts: settings, redactor, watching, controllers } = self;
+        let Self { store, advice, accounts: settings, redactor, watching, controllers, policies } = self;
         let desk = Desk::default();
         controllers.iter().for_each(|controller| controller.attach(desk.clone()));
         let (bus, cache, accounts) = (Bus::new(redactor), Cache::default(), watch::Sender::default());
@@ -154,8 +176,10 @@ impl Builder {
             Inventory::new(accounts.subscribe(), cache.clone(), bus.clone(), watching.then(|| store.clone()));
         let (inventory, poller) =
             (supervisor.start("inventory", inventory), supervisor.start("poller", Poller::default()));
-        let (runs, draining, drifts) = Default::default();
+        let (runs, draining, drifts): (Runs, _, _) = Default::default();
         let services = Services {
+            policies: policies.into(),
+            books: Books::new(store.clone(), bus.clone(), runs.clone()),
             store,
             bus,
             cache,
@@ -240,6 +264,7 @@ impl Engine {
             redactor: Redactor::default(),
             watching: false,
             controllers: Vec::new(),
+            policies: Vec::new(),
         }
     }
 

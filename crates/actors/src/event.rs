@@ -96,6 +96,9 @@ pub enum EventKind {
     /// A pool has decided something about itself or a member.
     #[non_exhaustive]
     Decided { reason: String },
+    /// A plugin has something to say. Its `severity` is `info`, `warning` or `error`.
+    #[non_exhaustive]
+    Logged { provider: String, severity: String, message: String },
     /// The configuration was read again, and these are its providers.
     #[non_exhaustive]
     Reconfigured { providers: Vec<String> },

@@ -17,6 +17,7 @@ use crate::{
     accounts::Accounts,
     engine::Services,
     inventory::{self, Place},
+    scrutiny::Findings,
 };
 
 /// A resource to look for even if no listing shows it: its provider, kind and ID.
@@ -46,6 +47,10 @@ impl Services {
     pub(crate) async fn plan(&self, intent: &Intent) -> Result<Plan, Error> {
         let (Intent { manifest, options, release, .. }, accounts) = (intent, self.accounts());
         manifest.secrets().for_each(|secret| self.bus.redactor.add(secret));
+        manifest
+            .resources()
+            .iter()
+            .for_each(|declared| _ = accounts.kind(&declared.provider, &declared.kind));
         let snapshot = self.snapshot().await?;
         let ours = || snapshot.records.iter().filter(|record| record.stack == *manifest.stack());
         let declared = manifest.resources().iter();
@@ -76,16 +81,17 @@ impl Services {
             age = age.max(own_age);
             observed.entry(provider).or_default().insert(kind, listing);
         }
-        let none = BTreeMap::new();
-        let mut plan = self.decide(intent, &snapshot, &observed, &accounts, &none).await?;
+        let (none, mut findings) = Default::default();
+        let mut plan = self.decide(intent, &snapshot, &observed, &accounts, &none, &mut findings).await?;
         if !plan.held.is_empty() && self.settle(&accounts, &mut observed).await {
-            plan = self.decide(intent, &snapshot, &observed, &accounts, &none).await?;
+            plan = self.decide(intent, &snapshot, &observed, &accounts, &none, &mut findings).await?;
         }
         let (objections, prices) =
             tokio::join!(self.vet(&plan, &observed, &accounts), self.prices(&plan, &accounts));
         if !objections.is_empty() {
-            plan = self.decide(intent, &snapshot, &observed, &accounts, &objections).await?;
+            plan = self.decide(intent, &snapshot, &observed, &accounts, &objections, &mut findings).await?;
         }
+        self.examine_stack(manifest, &accounts, &findings, &mut plan).await?;
         let known = prices
             .iter()
             .filter_map(|(name, prices)| Some((name.as_str(), prices.as_ref().ok()?.as_deref()?)));
@@ -99,11 +105,14 @@ impl Services {
         Ok(plan)
     }
 
-    /// The records. Their secrets are masked from here on, since providers may echo them.
+    /// The records. Their secrets are masked from here on, since providers may echo them, and their kinds are listed.
     pub(crate) async fn snapshot(&self) -> Result<Arc<Snapshot>, Error> {
         let snapshot = self.store.snapshot().await?;
         let secrets: BTreeSet<&String> = snapshot.records.iter().flat_map(|record| &record.secrets).collect();
         secrets.into_iter().for_each(|secret| self.bus.redactor.add(secret));
+        let accounts = self.accounts();
+        snapshot.records.iter().for_each(|record| _ = accounts.kind(&record.provider, &record.kind));
+        self.cache.admit(&accounts);
         Ok(snapshot)
     }
 
@@ -215,6 +224,8 @@ impl Services {
         .await
     }
 
+    /// Drafts until no answer to the planner's questions changes anything. Each round settles one more
+    /// link of the longest chain of references.
     async fn decide(
         &self,
         intent: &Intent,
@@ -222,22 +233,37 @@ impl Services {
         observed: &Observed,
         accounts: &Arc<Accounts>,
         objections: &BTreeMap<Address, String>,
+        findings: &mut Arc<Findings>,
     ) -> Result<Plan, Error> {
         let reverting = self.store.ordered(Purpose::Revert).await?.contains(intent.manifest.stack());
-        let (intent, snapshot, observed, accounts) =
-            (intent.clone(), snapshot.clone(), observed.clone(), accounts.clone());
-        let objections = objections.clone();
-        let planned = self.compute(move || {
-            let serial = snapshot.serials.get(intent.manifest.stack().as_str()).copied().unwrap_or(0);
-            drover_plan::plan(
-                &intent,
-                &Recorded { records: &snapshot.records, serial, reverting, objections: &objections },
-                &observed,
-                &accounts.catalog,
-            )
-        });
-        let redactor = &self.bus.redactor;
-        Ok(planned.await?.map_err(|refusals| refusals.scrubbed(redactor))?.scrubbed(redactor))
+        let inputs = Arc::new((
+            intent.clone(),
+            snapshot.clone(),
+            observed.clone(),
+            accounts.clone(),
+            objections.clone(),
+        ));
+        loop {
+            let (inputs, found, has_policies) = (inputs.clone(), findings.clone(), !self.policies.is_empty());
+            let draft = self.compute(move || {
+                let (intent, snapshot, observed, accounts, objections) = &*inputs;
+                let serial = snapshot.serials.get(intent.manifest.stack().as_str()).copied().unwrap_or(0);
+                let recorded = Recorded {
+                    records: &snapshot.records,
+                    serial,
+                    reverting,
+                    objections,
+                    findings: &found,
+                    has_policies,
+                };
+                drover_plan::plan(intent, &recorded, observed, &accounts.catalog)
+            });
+            let (planned, questions) = draft.await?;
+            if !self.answer(&intent.manifest, accounts, &questions, findings).await {
+                let redactor = &self.bus.redactor;
+                return Ok(planned.map_err(|refusals| refusals.scrubbed(redactor))?.scrubbed(redactor));
+            }
+        }
     }
 
     /// Does `work` where it holds up nobody.

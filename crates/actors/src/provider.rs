@@ -11,7 +11,7 @@ use actix::{Actor, Addr, AsyncContext, Context, Handler, Supervised};
 use drover_core::{
     ErrorClass, Gate, Kind, Limits, Lookup, Mark, Page, Probe, Provider, ProviderError, TaskId, TaskState,
 };
-use drover_plan::Listing;
+use drover_plan::{Listing, Offer};
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::Instrument;
@@ -138,7 +138,7 @@ pub(crate) struct ProviderHandle {
     pub(crate) name: String,
     pub(crate) actor: Addr<ProviderActor>,
     pub(crate) provider: Arc<dyn Provider>,
-    pub(crate) kinds: Vec<Arc<dyn Kind>>,
+    pub(crate) kinds: Arc<Offer>,
     pub(crate) limits: Limits,
     /// One permit per resource that may be changing.
     pub(crate) operations: Semaphore,
@@ -158,8 +158,8 @@ impl ProviderHandle {
     }
 
     pub(crate) fn start(name: &str, provider: Arc<dyn Provider>, supervisor: &Supervisor) -> Self {
-        let (limits, mut kinds) = (provider.limits(), provider.kinds());
-        kinds.sort_by(|a, b| a.schema().kind.cmp(&b.schema().kind));
+        let (limits, kinds) =
+            (provider.limits(), Offer::new(provider.kinds(), Some(provider.clone())).into());
         let actor = supervisor
             .start(&Self::actor_name(name), ProviderActor { batches: HashMap::new(), generation: 0 });
         Self {
@@ -175,7 +175,7 @@ impl ProviderHandle {
     }
 
     pub(crate) fn kind(&self, name: &str) -> Option<&Arc<dyn Kind>> {
-        self.kinds.iter().find(|kind| kind.schema().kind == name)
+        self.kinds.get(name)
     }
 
     /// Has the actor run `call`. It is dropped if the caller stops waiting.

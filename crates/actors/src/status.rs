@@ -148,10 +148,10 @@ async fn diagnose(handle: &ProviderHandle) -> Vec<Check> {
         Err(_) => vec![silent("reach")],
     };
     if checks.iter().all(|check| check.verdict != Verdict::Failed) {
-        let pages = join_all(handle.kinds.iter().map(|kind| handle.page(kind, None)).collect::<Vec<_>>());
+        let pages = join_all(handle.kinds.all().map(|kind| handle.page(kind, None)).collect::<Vec<_>>());
         checks.push(match tokio::time::timeout(DIAGNOSIS, pages).await {
             Ok(pages) => {
-                match handle.kinds.iter().zip(pages).find_map(|(kind, page)| Some((kind, page.err()?))) {
+                match handle.kinds.all().zip(pages).find_map(|(kind, page)| Some((kind, page.err()?))) {
                     Some((kind, error)) => {
                         Check::new("listing", Verdict::Failed, format!("{}: {error}", kind.schema().kind))
                     }

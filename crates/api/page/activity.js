@@ -42,6 +42,7 @@ const TELL = {
   provider_recovered: () => ["recovered", "good", ""],
   actor_panicked: (event) => ["restarted", "bad", event.cause],
   decided: (event) => ["decided", "busy", event.reason],
+  logged: (event) => [event.run ? null : event.severity, event.severity === "info" ? "busy" : "warn", event.message],
   reconfigured: () => ["reloaded", "good", ""],
 };
 

@@ -217,6 +217,11 @@ impl Client {
         self.call(self.request(Method::POST, "waits", ()).json(wait)).await
     }
 
+    /// Records what came of a create whose outcome is unknown.
+    pub async fn settle(&self, settlement: &drover_actors::Settlement) -> Result<Operation, ClientError> {
+        self.call(self.request(Method::POST, "settlements", ()).json(settlement)).await
+    }
+
     /// A plan that can be applied.
     pub async fn plan(&self, request: &PlanRequest) -> Result<SavedPlan, ClientError> {
         let body = serde_json::to_vec(request).unwrap_or_default();

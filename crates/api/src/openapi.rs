@@ -123,6 +123,12 @@ pub(crate) fn document() -> Value {
         "scale",
         "Resizes a pool, and answers once it has that many machines. It goes on without its caller.",
     )["requestBody"] = request;
+    let request = json!({"required": true, "content": api.content::<drover_actors::Settlement>()});
+    api.add::<Operation>(
+        "post /v1/settlements",
+        "settle",
+        "Records what came of a plugin's create whose outcome is unknown.",
+    )["requestBody"] = request;
     let request = json!({"required": true, "content": api.content::<Wait>()});
     api.add::<Item>(
         "post /v1/waits",

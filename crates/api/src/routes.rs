@@ -52,6 +52,7 @@ pub(crate) fn router(engine: Engine, pools: Option<Pools>, stop: CancellationTok
         .route("/v1/pools", get(list_pools))
         .route("/v1/scale", post(scale))
         .route("/v1/waits", post(wait))
+        .route("/v1/settlements", post(settle))
         .route("/v1/events", get(events))
         .merge(page::routes())
         .fallback(async || {
@@ -235,4 +236,8 @@ async fn scale(Extension(pools): Extension<Option<Pools>>, request: Request) -> 
 
 async fn wait(State(engine): State<Engine>, request: Request) -> Reply<Json<Item>> {
     Ok(Json(engine.wait(&parse(request, "a wait").await?).await?))
+}
+
+async fn settle(State(engine): State<Engine>, request: Request) -> Reply<Json<Operation>> {
+    Ok(Json(engine.settle(&parse(request, "a settlement").await?).await?))
 }

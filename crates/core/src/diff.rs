@@ -130,6 +130,9 @@ impl Differ<'_> {
             {
                 self.object(fields, &path, maps);
             }
+            _ if field.is_wildcard() && maps.declared.is_some() && maps.seen.is_some() => {
+                self.object(std::slice::from_ref(field), &path, maps);
+            }
             _ if left_alone => {}
             (Shape::Map(_), OnChange::Update) if !unknown => {
                 for key in keys([maps.declared, maps.seen]) {

@@ -122,6 +122,28 @@ pub trait Kind: Send + Sync + 'static {
         None
     }
 
+    /// For a keeper: where in `spec` the templates of its members are, each with its kind.
+    #[doc(hidden)]
+    fn templates(&self, _spec: &Spec) -> Vec<(Path, String)> {
+        Vec::new()
+    }
+
+    /// For an [open](Schema::is_open) kind, which alone knows what a change does. Any error holds the change.
+    #[doc(hidden)]
+    async fn forecast(
+        &self,
+        _mark: &Mark,
+        _proposal: &Proposal,
+    ) -> Result<crate::ledger::Forecast, ProviderError> {
+        Ok(Default::default())
+    }
+
+    /// Says what came of the create that made `claim`, where no lookup can: the resource `id`, or none.
+    #[doc(hidden)]
+    async fn settle(&self, _claim: &str, _id: Option<&str>) -> Result<Option<Resource>, ProviderError> {
+        Err(ProviderError::rejected("its provider can tell by itself; apply again"))
+    }
+
     /// One page of all resources of this kind, managed or not. A failure is an error, never an empty page.
     ///
     /// A resource that exists throughout must be on some page, whatever is deleted between two of

@@ -14,9 +14,12 @@ mod discovery;
 mod error;
 mod health;
 mod kind;
+#[doc(hidden)]
+pub mod ledger;
 mod machines;
 mod mark;
 mod operation;
+pub mod policy;
 mod provider;
 mod record;
 mod resource;

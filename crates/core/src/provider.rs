@@ -15,6 +15,16 @@ pub trait Provider: Send + Sync + 'static {
     /// The kinds of resource on offer. Called once.
     fn kinds(&self) -> Vec<Arc<dyn Kind>>;
 
+    /// A kind that [`Provider::kinds`] does not list, since its kinds are not known beforehand.
+    #[doc(hidden)]
+    fn kind_named(&self, _name: &str) -> Option<Arc<dyn Kind>> {
+        None
+    }
+
+    /// Hands it a ledger, before any other call that does I/O.
+    #[doc(hidden)]
+    fn attach(&self, _ledger: Arc<dyn crate::ledger::Ledger>) {}
+
     /// How hard the engine may drive this provider. Called once.
     fn limits(&self) -> Limits {
         Limits::default()

@@ -34,6 +34,14 @@ pub struct Resource {
     /// Whatever its kind needs to build the next step. Never shown or stored.
     #[serde(skip)]
     pub private: Value,
+    /// The fields and outputs that its provider calls secret.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub secret: Vec<String>,
+    /// Why it needs an update though no field differs.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub incomplete: Option<String>,
 }
 
 impl Resource {
@@ -52,6 +60,8 @@ impl Resource {
             busy: None,
             warnings: Vec::new(),
             private: Value::Null,
+            secret: Vec::new(),
+            incomplete: None,
         }
     }
 }

@@ -27,8 +27,7 @@ impl Plan {
         jobs.filter_map(|job| {
             let (declared, change) = (&job.declared, changes.get(&job.declared.address)?);
             let kind = catalog.kind(&declared.provider, &declared.kind)?;
-            let mut proposal =
-                Proposal::new(declared.resolve(&**kind, |target| schedule.known.get(target)).ok()?);
+            let mut proposal = Proposal::new(job.planned(&**kind, &schedule.known)?);
             proposal.early = deletions > usize::from(job.action == Action::Replace)
                 || declared.depends_on.iter().any(|needed| changing.contains(needed.name()));
             match job.action {

@@ -1,13 +1,16 @@
 //! The kinds that a manifest may use, by provider.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use drover_core::{Kind, Provider};
 
 /// The configured providers and their kinds.
 #[derive(Clone, Default)]
 pub struct Catalog {
-    providers: BTreeMap<String, BTreeMap<String, Arc<dyn Kind>>>,
+    providers: BTreeMap<String, Arc<Offer>>,
     advice: BTreeMap<String, String>,
     schedulers: Vec<String>,
 }
@@ -15,15 +18,14 @@ pub struct Catalog {
 impl Catalog {
     /// Adds the kinds of the provider called `name`.
     pub fn add(&mut self, name: &str, provider: &dyn Provider) {
-        self.add_kinds(name, provider.kinds());
+        self.add_offer(name, Offer::new(provider.kinds(), None).into());
         provider.scheduler().into_iter().for_each(|_| self.add_scheduler(name));
     }
 
-    /// Adds `kinds` as those of the provider called `name`.
+    /// Adds `offer` as that of the provider called `name`.
     #[doc(hidden)]
-    pub fn add_kinds(&mut self, name: &str, kinds: Vec<Arc<dyn Kind>>) {
-        let kinds = kinds.into_iter().map(|kind| (kind.schema().kind.clone(), kind));
-        self.providers.insert(name.to_owned(), kinds.collect());
+    pub fn add_offer(&mut self, name: &str, offer: Arc<Offer>) {
+        self.providers.insert(name.to_owned(), offer);
     }
 
     /// Says how to set up `kind`, for a manifest that uses it while no provider offers it.
@@ -55,27 +57,62 @@ impl Catalog {
 
     /// The names of a provider's kinds, in order.
     pub fn kinds_of(&self, provider: &str) -> impl Iterator<Item = &str> {
-        self.providers.get(provider).into_iter().flat_map(|kinds| kinds.keys().map(String::as_str))
+        self.providers.get(provider).into_iter().flat_map(|offer| offer.names())
     }
 
     /// Every kind on offer, with its provider's name.
     #[doc(hidden)]
     pub fn offers(&self) -> impl Iterator<Item = (&str, &Arc<dyn Kind>)> {
-        self.providers.iter().flat_map(|(name, kinds)| kinds.values().map(move |kind| (name.as_str(), kind)))
+        self.providers.iter().flat_map(|(name, kinds)| kinds.all().map(move |kind| (name.as_str(), kind)))
     }
 
     /// Every kind's name, whether or not a provider offers it.
     pub fn known_kinds(&self) -> impl Iterator<Item = &str> {
-        let offered = self.providers.values().flat_map(BTreeMap::keys);
+        let offered = self.providers.values().flat_map(|offer| offer.names());
         offered
-            .chain(self.advice.keys())
-            .map(String::as_str)
+            .chain(self.advice.keys().map(String::as_str).filter(|kind| !kind.contains('*')))
             .collect::<std::collections::BTreeSet<_>>()
             .into_iter()
     }
 
-    /// How to set up `kind`, if that has been said.
+    /// How to set up `kind`, if that has been said of it or of a pattern such as `*:*`.
     pub fn advice(&self, kind: &str) -> Option<&str> {
-        self.advice.get(kind).map(String::as_str)
+        let fitting =
+            || self.advice.iter().find(|(pattern, _)| drover_core::text::matches_pattern(pattern, kind));
+        self.advice.get(kind).or_else(|| Some(fitting()?.1)).map(String::as_str)
+    }
+}
+
+/// One provider's kinds: those that it lists, and those that it has since been asked for by name.
+#[doc(hidden)]
+pub struct Offer {
+    kinds: boxcar::Vec<Arc<dyn Kind>>,
+    /// Held while one is added.
+    source: Option<Mutex<Arc<dyn Provider>>>,
+}
+
+impl Offer {
+    /// `kinds`, and whatever else `source` turns out to have.
+    pub fn new(mut kinds: Vec<Arc<dyn Kind>>, source: Option<Arc<dyn Provider>>) -> Self {
+        kinds.sort_by(|a, b| a.schema().kind.cmp(&b.schema().kind));
+        Self { kinds: kinds.into_iter().collect(), source: source.map(Mutex::new) }
+    }
+
+    /// All that are known so far.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<dyn Kind>> {
+        self.kinds.iter().map(|(_, kind)| kind)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.all().map(|kind| kind.schema().kind.as_str())
+    }
+
+    /// The one called `name`.
+    pub fn get(&self, name: &str) -> Option<&Arc<dyn Kind>> {
+        let known = || self.all().find(|kind| kind.schema().kind == name);
+        known().or_else(|| {
+            let source = self.source.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+            known().or_else(|| self.kinds.get(self.kinds.push(source.kind_named(name)?)))
+        })
     }
 }

@@ -16,7 +16,7 @@ mod planner;
 mod schedule;
 pub mod template;
 
-pub use catalog::Catalog;
+pub use catalog::{Catalog, Offer};
 pub use diagnostic::{Diagnostic, Diagnostics, Location};
 #[doc(hidden)]
 pub use export::{Adoptee, export};
@@ -25,6 +25,6 @@ pub use intent::{Intent, Mandate};
 pub use manifest::{Attributes, Bundle, Declared, Loader, Manifest, json_schema};
 pub use plan::{Change, Held, Notice, Plan, PlanOptions, Summary};
 #[doc(hidden)]
-pub use planner::{Listing, Observed, Recorded, plan, suspicion};
+pub use planner::{Finding, Listing, Observed, Question, Recorded, plan, suspicion};
 #[doc(hidden)]
 pub use schedule::{ApplyJob, DeleteJob, Grant, Job, Schedule};

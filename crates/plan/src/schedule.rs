@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use drover_core::{Action, Address, FieldChange, Mark, Record};
+use drover_core::{Action, Address, FieldChange, Kind, Mark, Record, Spec};
 use petgraph::{algo::kosaraju_scc, graph::DiGraph};
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +82,18 @@ pub struct ApplyJob {
     pub needed_outputs: BTreeSet<String>,
     /// Whether any other resource refers to this one.
     pub referenced: bool,
+    /// The fields that policies changed for the plan; null for one that they removed.
+    pub remedies: Spec,
+}
+
+impl ApplyJob {
+    /// Its spec as far as the plan knew it, given the attributes that do not change.
+    pub fn planned(&self, kind: &dyn Kind, known: &BTreeMap<Address, Attributes>) -> Option<Spec> {
+        let mut spec = self.declared.resolve(kind, |target| known.get(target)).ok()?;
+        spec.extend(self.remedies.clone());
+        spec.retain(|_, value| !value.is_null());
+        Some(spec)
+    }
 }
 
 /// Leave to write to one resource that does not carry our mark.

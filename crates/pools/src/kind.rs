@@ -157,6 +157,12 @@ impl Kind for PoolKind {
         (field == "sources").then(|| rules::masked(&self.catalog, value))
     }
 
+    fn templates(&self, spec: &Spec) -> Vec<(drover_core::Path, String)> {
+        let sources = spec.get("sources").and_then(Value::as_array).into_iter().flatten().enumerate();
+        let at = |index: usize| drover_core::Path::from("sources").join(index).join("spec");
+        sources.filter_map(|(index, source)| Some((at(index), source["kind"].as_str()?.to_owned()))).collect()
+    }
+
     fn sacrifices(&self, spec: &Spec, members: &[Address]) -> Option<String> {
         rules::sacrifices(spec, members)
     }

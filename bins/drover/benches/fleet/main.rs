@@ -12,7 +12,7 @@ use std::{process::ExitCode, time::Duration};
 use serde_json::json;
 use tokio::{runtime::Runtime, time::Instant};
 
-use self::rig::{Fallible, Rig};
+use self::rig::{Fallible, Rig, cost, tools};
 
 const RUNS: usize = 3;
 const APPLY: &str = "apply --yes -f bench.json";
@@ -92,6 +92,24 @@ fn drift(runtime: &Runtime) -> Fallible<bool> {
     Ok(row("a server's drift shows, 100 servers: seconds", delays, Some(60.0)))
 }
 
+fn plugin(runtime: &Runtime) -> Fallible<bool> {
+    let apply = |_| {
+        let (rig, path) = (Rig::new(runtime, 0, Duration::ZERO)?, tools("go/pulumi-resource-notes")?);
+        rig.write(
+            "drover.toml",
+            &format!("[providers.notes]\ntype = 'plugin'\nname = 'notes'\npath = {path:?}"),
+        )?;
+        rig.declare(
+            json!({"memo": {"kind": "notes:index:Note", "count": 1000, "spec": {"text": "${index}"}}}),
+        )?;
+        cost(rig.command(APPLY))
+    };
+    let runs = (0..RUNS).map(apply).collect::<Fallible<Vec<_>>>()?;
+    row("apply 1,000 resources of a plugin: seconds", runs.iter().map(|run| run.seconds), None);
+    row("the same: the host's peak MiB", runs.iter().map(|run| run.peak_mib), None);
+    Ok(row("the same: the host's CPU seconds", runs.iter().map(|run| run.cpu), Some(1.0)))
+}
+
 fn main() -> Fallible<ExitCode> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
@@ -99,6 +117,7 @@ fn main() -> Fallible<ExitCode> {
         ("alone", alone as fn(&Runtime) -> Fallible<bool>),
         ("supervisor", supervisor),
         ("drift", drift),
+        ("plugin", plugin),
         ("pools", nomad::pools),
         ("waits", nomad::waits),
         ("autoscaler", nomad::autoscaler),

@@ -32,13 +32,12 @@ impl Rig {
         let simulator = Simulator::hetzner(&options);
         let server = runtime.block_on(simulator.listen((Ipv4Addr::LOCALHOST, 0).into(), false))?;
         let spec = json!({"name": "web-${index}", "server_type": "cx23", "image": "ubuntu-24.04", "ssh_keys": ["${key.id}"]});
-        let manifest = json!({"stack": "bench", "resources": {
+        let rig = Self { simulator, nomad: None, server, folder: tempfile::tempdir()? };
+        rig.declare(json!({
             "key": {"kind": "hetzner.ssh_key", "spec": {"name": "key", "public_key": "ssh-ed25519 YmVuY2g="}},
             "web": {"kind": "hetzner.server", "count": servers, "spec": spec},
-        }});
-        let folder = tempfile::tempdir()?;
-        std::fs::write(folder.path().join("bench.json"), manifest.to_string())?;
-        Ok(Self { simulator, nomad: None, server, folder })
+        }))?;
+        Ok(rig)
     }
 
     pub(crate) fn command(&self, line: &str) -> Command {
@@ -65,6 +64,15 @@ impl Rig {
         let began = Instant::now();
         self.run(line)?;
         Ok([began.elapsed().as_secs_f64(), self.simulator.requests().len() as f64])
+    }
+
+    /// Makes `resources` the whole manifest.
+    pub(crate) fn declare(&self, resources: Value) -> Fallible<()> {
+        self.write("bench.json", &json!({"stack": "bench", "resources": resources}).to_string())
+    }
+
+    pub(crate) fn write(&self, name: &str, text: &str) -> Fallible<()> {
+        Ok(std::fs::write(self.folder.path().join(name), text)?)
     }
 
     /// Starts `drover run`, and waits for its first listing.
@@ -104,6 +112,36 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         drop(self.0.kill().and_then(|()| self.0.wait()));
+    }
+}
+
+/// What a command took.
+pub(crate) struct Cost {
+    pub(crate) seconds: f64,
+    /// Seconds in user and kernel mode, without those of the processes that it started.
+    pub(crate) cpu: f64,
+    pub(crate) peak_mib: f64,
+}
+
+/// Runs `command`, which must succeed.
+pub(crate) fn cost(mut command: Command) -> Fallible<Cost> {
+    let (began, mut peak_mib) = (Instant::now(), 0.0);
+    let mut process = Process(command.stdin(Stdio::null()).stdout(Stdio::null()).spawn()?);
+    // Until it is waited for, Linux keeps an ended process's times, in hundredths of a second.
+    let ticks: f64 = loop {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.0.id()))?;
+        let fields: Vec<&str> = stat.rsplit(") ").next().unwrap_or_default().split(' ').collect();
+        if fields[0] == "Z" {
+            break fields[11].parse::<f64>()? + fields[12].parse::<f64>()?;
+        }
+        peak_mib = process.memory("VmHWM").unwrap_or(peak_mib);
+        sleep(Duration::from_millis(5));
+    };
+    match process.0.wait()? {
+        status if status.success() => {
+            Ok(Cost { seconds: began.elapsed().as_secs_f64(), cpu: ticks / 100.0, peak_mib })
+        }
+        status => Err(format!("{command:?}: {status}").into()),
     }
 }
 

@@ -38,6 +38,15 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
                     own.extend(errors.iter().map(|error| Check::new("api", Verdict::Failed, one_line(error))))
                 }
             }
+            for (name, (_, request)) in &config.policies {
+                let started = async { crate::providers::HOST.analyzer(request.clone())?.start().await }.await;
+                own.push(match started {
+                    Ok(()) => {
+                        Check::new("policy", Verdict::Ok, format!("`{name}` starts, and takes its config"))
+                    }
+                    Err(failure) => Check::new("policy", Verdict::Failed, failure),
+                });
+            }
             // Its credentials are often only the pod's.
             let errors = config.kubernetes().err();
             own.extend(

@@ -7,6 +7,7 @@ pub(crate) mod doctor;
 mod draft;
 mod follow;
 mod inspect;
+mod plugins;
 mod pools;
 mod schema;
 mod supervise;
@@ -33,8 +34,14 @@ pub(crate) async fn run(
     variables: &Variables,
     redactor: &Redactor,
 ) -> Result<ExitCode> {
-    let changes =
-        matches!(command, Command::Apply(_) | Command::Destroy(_) | Command::Release(_) | Command::Scale(_));
+    let changes = matches!(
+        command,
+        Command::Apply(_)
+            | Command::Destroy(_)
+            | Command::Release(_)
+            | Command::Scale(_)
+            | Command::Settle(_)
+    );
     let context = || Context::find(&global, variables, redactor, changes);
     match command {
         Command::Run { drain_timeout, cloud } => {
@@ -61,6 +68,8 @@ pub(crate) async fn run(
         Command::Pools { pool } => context()?.pools(pool.as_deref()).await,
         Command::Scale(arguments) => context()?.scale(arguments).await,
         Command::Wait(arguments) => context()?.wait(arguments).await,
+        Command::Settle(arguments) => context()?.settle(arguments).await,
+        Command::Plugins => plugins::list(&global, variables, redactor),
         Command::Doctor => doctor::run(&global, variables, redactor).await,
         Command::Demo { .. } if global.json => bail!("the demo is for reading, and has no `--json`"),
         Command::Demo { keep } => demo::run(keep, redactor).await,

@@ -119,6 +119,12 @@ impl<'a> Supervisor<'a> {
         let config = self.source.load(Some(&self.config))?;
         ensure!(config.store == self.config.store, "`state_dir` and `[store]` change only with a restart");
         ensure!(config.cluster == self.config.cluster, "`[kubernetes]` changes only with a restart");
+        let packs = |config: &Config| {
+            Vec::from_iter(
+                config.policies.iter().map(|(name, (settings, _))| (name.clone(), settings.clone())),
+            )
+        };
+        ensure!(packs(&config) == packs(&self.config), "`[policies]` change only with a restart");
         let tcp = config.api.clone()?;
         let alike = match (&tcp, self.config.api.clone()?) {
             (Some(new), Some(old)) => new.listens_like(&old),

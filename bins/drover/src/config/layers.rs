@@ -22,7 +22,9 @@ use crate::cli::CloudArgs;
 
 const MAX_BYTES: usize = 1 << 20;
 pub(super) const SECRET_KEYS: [&str; 5] = ["token", "password", "http_auth", "sealing_key", "bgp_pass"];
-const PATH_KEYS: [&str; 5] = ["state_dir", "ca_file", "cert_file", "key_file", "kubeconfig"];
+/// What a plugin is given. Any key in these is the plugin's own.
+pub(super) const PLUGIN_TABLES: [&str; 2] = ["config", "env"];
+const PATH_KEYS: [&str; 6] = ["state_dir", "ca_file", "cert_file", "key_file", "kubeconfig", "path"];
 
 /// Where each setting came from.
 pub(super) struct Origins {
@@ -116,7 +118,7 @@ impl Layers {
                 "use letters, digits, `-` and `_`",
             ));
         }
-        Resolver { folder, variables, origins: &origins, problems: &mut problems }
+        Resolver { folder, variables, origins: &origins, redactor, problems: &mut problems }
             .resolve(&mut tree, &Path::default());
         let mut tree = layer(tree, &origins.overrides)?;
         if is_cloud {
@@ -155,6 +157,7 @@ struct Resolver<'a> {
     folder: &'a FilePath,
     variables: &'a Variables,
     origins: &'a Origins,
+    redactor: &'a Redactor,
     problems: &'a mut Vec<Problem>,
 }
 
@@ -169,9 +172,21 @@ impl Resolver<'_> {
             Value::String(text) => {
                 match substitute(text, self.folder, &|name| self.variables.get(name).cloned()) {
                     Ok(plain)
+                        if path.keys().get(2).is_some_and(|key| PLUGIN_TABLES.contains(&key.as_str())) =>
+                    {
+                        let key = path.keys().last().map(|key| key.to_lowercase()).unwrap_or_default();
+                        let is_credential =
+                            ["token", "secret", "password", "key"].iter().any(|word| key.ends_with(word));
+                        if is_credential || text.contains("${env:") {
+                            self.redactor.add(&plain);
+                        }
+                        *text = plain;
+                    }
+                    Ok(plain)
                         if path
                             .keys()
                             .last()
+                            .filter(|_| path.keys().len() <= 3)
                             .is_some_and(|key| PATH_KEYS.contains(&&*key.replace('-', "_"))) =>
                     {
                         *text = self.folder.join(plain.trim()).to_string_lossy().into_owned();

@@ -12,6 +12,7 @@ use drover_api::{ApiConfig, Tcp};
 use drover_core::{ErrorClass, Path, Problem, Provider, Secret, Shape, text::suggest, value::is_known};
 use drover_kube::{Kubernetes, KubernetesConfig};
 use drover_plan::{Catalog, Diagnostic, Diagnostics};
+use drover_plugins::{PluginConfig, PluginKind, PolicyConfig, PolicyPack, Request};
 use drover_pools::Pools;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -21,7 +22,7 @@ use self::{
     discovery::DiscoverySettings,
     layers::{Layers, Origins},
 };
-use crate::providers::TYPES;
+use crate::providers::{HOST, TYPES};
 
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "each part is read on its own, so that one's errors hide no other's")]
@@ -34,6 +35,8 @@ struct Settings {
     api: Option<ApiConfig>,
     /// The accounts to manage, each under the name by which manifests and records know it.
     providers: Option<BTreeMap<String, Value>>,
+    /// The policy packs that every declared resource has to pass, each under a name.
+    policies: Option<BTreeMap<String, PolicyConfig>>,
     /// Makes the supervisor a Kubernetes cluster's cloud controller.
     kubernetes: Option<KubernetesConfig>,
 }
@@ -50,6 +53,8 @@ pub(crate) struct Config {
     /// Only a supervisor needs this, so its errors stop no other command.
     pub(crate) api: Result<Option<Tcp>, Diagnostics>,
     pub(crate) cluster: Option<KubernetesConfig>,
+    /// Each pack's settings, and what they ask for.
+    pub(crate) policies: BTreeMap<String, (PolicyConfig, Request)>,
     providers: BTreeMap<String, Configured>,
     origins: Origins,
 }
@@ -72,6 +77,7 @@ impl Config {
             Some((name.clone(), provider(name, settings.clone(), previous, &mut problems)?))
         });
         let providers = providers.collect();
+        let policies = policies(&tree["policies"], &mut problems);
         let store = store(state_dir.unwrap_or_default(), &tree["store"], &mut problems);
 
         let (mut of_api, others): (Vec<Problem>, Vec<Problem>) =
@@ -92,8 +98,24 @@ impl Config {
             api: Diagnostics::check(diagnose(of_api)).map(|()| tcp),
             cluster,
             providers,
+            policies,
             origins,
         })
+    }
+
+    /// The plugins that it names, each with the table that does.
+    pub(crate) fn plugins(&self) -> Vec<(String, PluginKind, Request)> {
+        let providers = self.providers.iter().filter(|(_, one)| one.makings.0[0] == "plugin").filter_map(
+            |(name, one)| {
+                let request = PluginConfig::deserialize(&one.makings.0[1]).ok()?.request().ok()?;
+                Some((format!("providers.{name}"), PluginKind::Resource, request))
+            },
+        );
+        providers
+            .chain(self.policies.iter().map(|(name, (_, request))| {
+                (format!("policies.{name}"), PluginKind::Analyzer, request.clone())
+            }))
+            .collect()
     }
 
     /// The cloud controllers, if they are turned on.
@@ -108,11 +130,9 @@ impl Config {
         let providers = self.providers.iter().map(|(name, one)| {
             let mut settings = one.makings.0[1].clone();
             settings["type"] = one.makings.0[0].clone();
-            let secret = settings
-                .as_object_mut()
-                .into_iter()
-                .flatten()
-                .filter(|(key, _)| layers::SECRET_KEYS.contains(&key.as_str()));
+            let secret = settings.as_object_mut().into_iter().flatten().filter(|(key, _)| {
+                layers::SECRET_KEYS.iter().chain(&layers::PLUGIN_TABLES).any(|secret| key == secret)
+            });
             secret.for_each(|(_, value)| *value = Secret::MASK.into());
             (name, settings)
         });
@@ -126,6 +146,11 @@ impl Config {
     /// An engine with these providers, which tends `pools`.
     pub(crate) fn engine(&self, store: Store, pools: &Pools) -> Builder {
         let builder = Engine::builder(store).controller(pools.clone());
+        let pack = |request: &Request| Arc::new(PolicyPack::new(&HOST, request.clone()));
+        let builder = self
+            .policies
+            .iter()
+            .fold(builder, |builder, (name, (_, request))| builder.policy(name, pack(request)));
         let builder = advice().fold(builder, |builder, (kind, advice)| builder.advise(&kind, &advice));
         self.accounts().into_iter().fold(builder, |builder, (name, account)| builder.account(&name, account))
     }
@@ -133,7 +158,10 @@ impl Config {
     /// The kinds of the configured providers, with advice for those of the others.
     pub(crate) fn catalog(&self) -> Catalog {
         let mut catalog = Catalog::default();
-        self.providers.iter().for_each(|(name, one)| catalog.add(name, &*one.provider));
+        for (name, Configured { provider, .. }) in &self.providers {
+            catalog.add(name, &**provider);
+            catalog.add_offer(name, drover_plan::Offer::new(provider.kinds(), Some(provider.clone())).into());
+        }
         advice().for_each(|(kind, advice)| catalog.advise(&kind, &advice));
         Pools::new().provider(&catalog).into_iter().for_each(|own| catalog.add(BUILT_IN, &*own));
         catalog
@@ -141,7 +169,8 @@ impl Config {
 
     /// Fails if there is no provider, which would make every list an empty one.
     pub(crate) fn require_provider(&self) -> anyhow::Result<()> {
-        let variables: Vec<&str> = TYPES.iter().map(|provider| provider.advice).collect();
+        let variables: Vec<&str> =
+            TYPES.iter().map(|provider| provider.advice).filter(|advice| !advice.is_empty()).collect();
         anyhow::ensure!(
             !self.providers.is_empty(),
             "no provider is configured; add one to drover.toml, or with no such file set {}",
@@ -157,7 +186,7 @@ impl Config {
                 &["ca_file", "fingerprints", "endpoint"]
             }
             ErrorClass::Denied => &["token", "password"],
-            _ => &["endpoint"],
+            _ => &["endpoint", "path", "version", "name"],
         };
         let at = |key: &str| self.origins.locate(&["providers", name, key].map(str::to_owned));
         let location =
@@ -196,6 +225,22 @@ fn advice() -> impl Iterator<Item = (String, String)> {
         );
         provider.kinds().into_iter().map(move |kind| (kind.schema().kind.clone(), advice.clone()))
     })
+    .chain([("*:*".to_owned(), "add a provider with `type = \"plugin\"` to drover.toml, whose `name` is what the token starts with".to_owned())])
+}
+
+/// A pack whose settings cannot be used is an error, and never a pack that is left out.
+fn policies(tables: &Value, problems: &mut Vec<Problem>) -> BTreeMap<String, (PolicyConfig, Request)> {
+    let packs = tables.as_object().into_iter().flatten().filter_map(|(name, settings)| {
+        let config = PolicyConfig::deserialize(settings)
+            .map_err(|error| Problem::new("path", error.to_string(), "correct this pack's settings"));
+        let pack = config.and_then(|config| Ok((config.request(name)?, config)));
+        let at = Path::from("policies").join(name);
+        let is_told = problems.iter().any(|problem| problem.path.keys().starts_with(at.keys()));
+        let (request, config) =
+            pack.map_err(|problem| problems.extend((!is_told).then(|| within(&at, problem)))).ok()?;
+        Some((name.clone(), (config, request)))
+    });
+    packs.collect()
 }
 
 fn within(section: &Path, problem: Problem) -> Problem {

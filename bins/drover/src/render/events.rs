@@ -85,6 +85,9 @@ pub(crate) fn words(kind: &EventKind) -> String {
             labelled(style("recovered:").green(), &format!("provider `{provider}`"))
         }
         EventKind::Decided { reason, .. } => labelled(style("decided:").cyan(), reason),
+        EventKind::Logged { provider, severity, message, .. } => {
+            labelled(style(format!("{provider} {severity}:").as_str()).dim(), message)
+        }
         EventKind::Reconfigured { providers, .. } => labelled(style("reloaded:"), &providers.join(", ")),
         EventKind::ActorPanicked { actor, cause, .. } => {
             labelled(style("panic:").red().bold(), &format!("actor {actor}: {cause}"))

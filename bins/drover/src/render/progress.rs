@@ -93,7 +93,12 @@ impl Progress {
         if lasting || self.live.is_none() {
             self.print(&format!("{address}: {}", words(&event.kind)));
         }
-        if lasting && !matches!(event.kind, EventKind::Retrying { .. } | EventKind::Warning { .. }) {
+        if lasting
+            && !matches!(
+                event.kind,
+                EventKind::Retrying { .. } | EventKind::Warning { .. } | EventKind::Logged { .. }
+            )
+        {
             self.running.remove(address);
             self.live.iter().for_each(|bar| bar.inc(1));
         }

@@ -8,7 +8,7 @@ use drover_core::{Cost, Operation, Spec, Verdict, text::printable};
 use super::{age, events::drift, plan::value};
 use crate::commands::doctor::Finding;
 
-pub(super) fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(NOTHING).set_header(header);
     table.add_rows(rows.map(|row| {

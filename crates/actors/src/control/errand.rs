@@ -91,6 +91,7 @@ impl Desk {
                 },
                 needed_outputs: Default::default(),
                 referenced: false,
+                remedies: Default::default(),
             })),
         };
         let run = self.running().and_then(|(services, executor)| {

@@ -1,12 +1,12 @@
 //! What an operation is after: a resource as declared, none, or one with no mark.
 
-use std::time::Duration;
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use drover_core::{
-    Action, Baseline, Lookup, Mark, Next, Proposal, ProviderError, Resource, Spec, Update, diff,
+    Action, Baseline, Kind, Lookup, Mark, Next, Proposal, ProviderError, Resource, Spec, Update, diff,
     value::is_known,
 };
-use drover_plan::{ApplyJob, Attributes, DeleteJob, Job};
+use drover_plan::{ApplyJob, Attributes, Declared, DeleteJob, Job};
 use tokio::time::Instant;
 
 use super::{
@@ -32,6 +32,8 @@ fn stale(reason: String) -> Stop {
 
 struct AsDeclared<'a> {
     job: &'a ApplyJob,
+    /// The job's declaration, with the secrets that its references bring in.
+    declared: Cow<'a, Declared>,
     spec: Spec,
     settled: Option<Instant>,
 }
@@ -58,7 +60,7 @@ impl AsDeclared<'_> {
         }
         (state.record.id, state.created, state.verified) = (None, true, true);
         state.record.baseline = Baseline::born(Spec::new());
-        self.job.declared.stamp(&**operation.kind, &mut state.record, self.spec.clone());
+        self.declared.stamp(&**operation.kind, &mut state.record, self.spec.clone());
         let (mark, claim) = (state.record.mark(), state.claim.clone());
         let step = operation.provider.query(|| {
             let (kind, spec, mark, claim) =
@@ -83,7 +85,7 @@ impl Goal for AsDeclared<'_> {
             return Err(Stop::Failed(refusal));
         }
         operation.state.verified = true;
-        self.job.declared.stamp_intent(&**operation.kind, &mut operation.state.record, &self.spec);
+        self.declared.stamp_intent(&**operation.kind, &mut operation.state.record, &self.spec);
 
         let next = operation.next_update(&update).await?;
         if !matches!(next, Ok(Next::Done)) {
@@ -148,6 +150,28 @@ impl<'a> Operation<'a> {
         self.unless_cancelled(next).await
     }
 
+    /// `declared`'s real values, as the policies mend them and unless they deny them. A controller's errand is
+    /// judged as it is, and what only the config names is not the policies' business.
+    async fn screened(&self, declared: &Declared, kind: &Arc<dyn Kind>) -> Result<Spec, Stop> {
+        let (run, spec) = (self.run, self.run.resolve(declared, &**kind).map_err(Stop::Failed)?);
+        if run.services.policies.is_empty() || matches!(self.title, Title::Borrowed) {
+            return Ok(spec);
+        }
+        let finding = self
+            .unless_cancelled(run.services.examine(
+                &run.stack,
+                declared,
+                &**kind,
+                &spec,
+                run.log.errand.is_none(),
+            ))
+            .await?;
+        if !finding.denials.is_empty() {
+            return Err(Stop::Failed(format!("it is denied: {}", finding.denials.join("; "))));
+        }
+        Ok(finding.remedied.unwrap_or(spec))
+    }
+
     pub(super) async fn release(&mut self, job: &'a DeleteJob) -> Result<(), Stop> {
         self.title = Title::of_delete(job);
         self.announce();
@@ -158,11 +182,12 @@ impl<'a> Operation<'a> {
     pub(super) async fn apply(&mut self, job: &'a ApplyJob) -> Result<(), Stop> {
         self.title = Title::of_apply(job);
         self.announce();
-        let spec = self.run.resolve(&job.declared, &**self.kind).map_err(Stop::Failed)?;
+        let spec = self.screened(&job.declared, self.kind).await?;
         if !spec.values().all(is_known) {
             return Err(stale("something that it refers to was not applied".to_owned()));
         }
-        let mut goal = AsDeclared { job, spec, settled: None };
+        let declared = self.run.tainted(&job.declared);
+        let mut goal = AsDeclared { job, declared, spec, settled: None };
         let resource = match self.converge(&mut goal).await {
             Ok(resource) => resource.ok_or_else(|| stale("it is gone".to_owned()))?,
             Err(Stop::Failed(reason)) => {
@@ -178,7 +203,7 @@ impl<'a> Operation<'a> {
             let attributes = Attributes::of(goal.spec.clone(), &resource);
             self.run.attributes.borrow_mut().insert(job.declared.address.clone(), attributes);
         }
-        job.declared.stamp(&**self.kind, &mut self.state.record, goal.spec);
+        goal.declared.stamp(&**self.kind, &mut self.state.record, goal.spec);
         self.state.record.unfinished = None;
         self.succeed(true).await
     }
@@ -232,13 +257,28 @@ impl<'a> Operation<'a> {
     /// replaced. Fails if its successor could not be created, while there is still time to keep it.
     async fn needs_replacing(&mut self, successor: &ApplyJob) -> Result<bool, Stop> {
         let (provider, kind) = self.run.provider(&successor.record).map_err(Stop::Failed)?;
-        let spec = self.run.resolve(&successor.declared, &**kind).map_err(Stop::Failed)?;
+        let spec = self.screened(&successor.declared, kind).await?;
         let Some(resource) = self.look(false).await? else { return Ok(true) };
         let record = &self.state.record;
         if (&record.provider, &record.kind) == (&successor.record.provider, &successor.record.kind) {
             let changes =
                 diff(&**kind, &spec, &record.baseline, successor.declared.ignore_changes(), &resource);
-            if !changes.iter().any(|change| change.forces_replacement) {
+            let mut forced = changes.iter().any(|change| change.forces_replacement);
+            if kind.schema().is_open() && !changes.is_empty() {
+                let mut proposal = Proposal::new(spec.clone());
+                (proposal.spec, proposal.changed) = (
+                    Update::new(Spec::new(), None, resource.clone(), changes).wanted(),
+                    Some(resource.clone()),
+                );
+                let told = self
+                    .unless_cancelled(crate::scrutiny::forecast(provider, kind, record.mark(), proposal))
+                    .await?;
+                forced = !told
+                    .map_err(|error| Stop::Failed(format!("kept as it is: {error}")))?
+                    .replaces
+                    .is_empty();
+            }
+            if !forced {
                 return Ok(false);
             }
         }

@@ -163,10 +163,7 @@ impl Progress {
         let reason = match job {
             Job::Apply(job) => match Title::of_apply(job).standing(record, &lookup) {
                 Standing::Ours(resource) => {
-                    let spec = job
-                        .declared
-                        .resolve(&**kind, |target| self.schedule.known.get(target))
-                        .unwrap_or_default();
+                    let spec = job.planned(&**kind, &self.schedule.known).unwrap_or_default();
                     let changes =
                         diff(&**kind, &spec, &record.baseline, job.declared.ignore_changes(), resource);
                     beyond(&changes, job.approved.as_deref())

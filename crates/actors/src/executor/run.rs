@@ -286,6 +286,12 @@ impl Progress {
         Ok(())
     }
 
+    /// `declared`, with the secrets that this run has filled in for it.
+    pub(super) fn tainted<'d>(&self, declared: &'d Declared) -> std::borrow::Cow<'d, Declared> {
+        let learned = self.attributes.borrow();
+        declared.tainted(|target| learned.get(target).or_else(|| self.schedule.known.get(target)))
+    }
+
     /// `declared`'s spec, with what this run has learned filled in.
     pub(super) fn resolve(&self, declared: &Declared, kind: &dyn Kind) -> Result<Spec, String> {
         let applied = self.attributes.borrow();

@@ -186,7 +186,11 @@ impl Item {
     }
 
     pub(crate) fn read(resource: &Resource, name: &str) -> Self {
-        let Resource { labels, spec, outputs, warnings, .. } = resource.clone();
+        let Resource { labels, mut spec, mut outputs, warnings, secret, .. } = resource.clone();
+        spec.iter_mut()
+            .chain(&mut outputs)
+            .filter(|(name, _)| secret.contains(name))
+            .for_each(|(_, value)| *value = Secret::MASK.into());
         Self { labels, spec, outputs, warnings, ..Self::unseen(&resource.id, name, &resource.status) }
     }
 

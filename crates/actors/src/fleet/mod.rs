@@ -82,7 +82,7 @@ impl Engine {
 
 impl Services {
     async fn survey(&self, filter: &FleetFilter) -> Result<Survey, Error> {
-        let accounts = self.accounts();
+        let (accounts, _) = (self.accounts(), self.snapshot().await?);
         let catalog = &accounts.catalog;
         let selector = filter.selector.as_deref().unwrap_or_default().parse().map_err(Error::Invalid)?;
         check_known("provider", filter.provider.as_deref(), catalog.providers().collect())?;

@@ -97,7 +97,7 @@ impl Cache {
         let mut inner = locked(&self.0);
         let mut old = std::mem::take(&mut inner.shelves);
         for (name, handle) in &accounts.handles {
-            for kind in &handle.kinds {
+            for kind in handle.kinds.all() {
                 let (place, provider) = ((name.clone(), kind.schema().kind.clone()), Arc::downgrade(handle));
                 let shelf = match old.remove(&place) {
                     Some(shelf) if shelf.provider.ptr_eq(&provider) => shelf,
@@ -125,6 +125,14 @@ impl Cache {
         inner.revision += 1;
         drop(inner);
         accounts.handles.values().for_each(|handle| self.pace(handle, accounts));
+    }
+
+    /// Makes shelves for the kinds that have been named since.
+    pub(crate) fn admit(&self, accounts: &Accounts) {
+        let lacking = locked(&self.0).shelves.len() != accounts.catalog.offers().count();
+        if lacking {
+            self.arrange(accounts);
+        }
     }
 
     pub(crate) fn shelves(&self) -> BTreeMap<Place, Shelf> {

@@ -88,6 +88,25 @@ impl Schema {
     pub fn output(&self, name: &str) -> Option<&Field> {
         find(&self.outputs, name)
     }
+
+    /// The schema of a kind that takes any field, and has any output.
+    #[doc(hidden)]
+    pub fn open(kind: &str) -> Self {
+        #[derive(JsonSchema)]
+        #[expect(dead_code, reason = "it exists for its schema")]
+        struct Anything {
+            /// Whatever its provider takes.
+            #[schemars(rename = "*")]
+            any: Option<Value>,
+        }
+        Self { outputs: Vec::new(), ..Self::new::<Anything, Anything>(kind) }
+    }
+
+    /// Whether it is such a schema.
+    #[doc(hidden)]
+    pub fn is_open(&self) -> bool {
+        self.fields.first().is_some_and(Field::is_wildcard)
+    }
 }
 
 /// What a difference in a field leads to.
@@ -156,9 +175,13 @@ impl Field {
         self.slots.is_some()
     }
 
+    pub(crate) fn is_wildcard(&self) -> bool {
+        self.name == "*"
+    }
+
     fn answers_to(&self, name: &str) -> bool {
         match self.slots {
-            None => self.name == name,
+            None => self.name == name || self.is_wildcard(),
             Some(slots) => name.strip_prefix(&self.name).is_some_and(|digits| {
                 digits.parse().is_ok_and(|slot: u32| slot < slots && slot.to_string() == digits)
             }),

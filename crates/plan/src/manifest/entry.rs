@@ -45,7 +45,8 @@ pub fn json_schema<'a>(kinds: impl IntoIterator<Item = &'a Schema>) -> Value {
     let mut entry = Shape::of::<Entry>().json_schema()["anyOf"][0].take();
     entry["properties"]["kind"] = json!({
         "description": "The kind of resource.",
-        "enum": kinds.iter().map(|schema| &schema.kind).collect::<Vec<_>>(),
+        // The second is a plugin's type token.
+        "anyOf": [{"enum": kinds.iter().map(|schema| &schema.kind).collect::<Vec<_>>()}, {"type": "string", "pattern": "^[^:]+:.+$"}],
     });
     let spec_of = |schema: &&Schema| {
         json!({

@@ -413,7 +413,7 @@ impl Block<'_> {
         let root = Shape::Object(self.kind.schema().fields.clone());
         let mut shape = &root;
         for key in dotted.split('.') {
-            if matches!(shape, Shape::Map(_)) {
+            if matches!(shape, Shape::Map(_) | Shape::Any) {
                 break;
             }
             shape = shape.child(key).ok_or_else(|| {

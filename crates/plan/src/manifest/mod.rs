@@ -7,7 +7,7 @@ mod graph;
 mod load;
 mod sources;
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Arc};
 
 use drover_core::{
     Address, Kind, OnChange, Origin, Path, Problem, Record, Resource, Spec, Stack, prepare,
@@ -237,6 +237,28 @@ impl Declared {
         record.protect |= self.protect;
     }
 
+    /// The same, with the secrets that its references bring in counted as its own.
+    #[doc(hidden)]
+    pub fn tainted<'a>(&self, attributes: impl Fn(&Address) -> Option<&'a Attributes>) -> Cow<'_, Self> {
+        let mut own = Cow::Borrowed(self);
+        for (path, parts) in self.template.iter().flat_map(|template| &template.holes) {
+            for Reference { target, attribute } in
+                parts.iter().filter_map(|part| if let Part::Reference(one) = part { Some(one) } else { None })
+            {
+                if let Some(known) = attributes(target)
+                    .filter(|known| known.secret.iter().any(|name| name == attribute.field()))
+                {
+                    let own = own.to_mut();
+                    // A built-in kind also takes a field's name with the other dash.
+                    let is_it = |name: &&String| name.replace('_', "-") == path.field().replace('_', "-");
+                    own.secret_fields.extend(self.spec.keys().filter(is_it).cloned());
+                    own.secrets.extend(known.get(attribute).filter(is_known).as_ref().and_then(scalar_text));
+                }
+            }
+        }
+        own
+    }
+
     /// The providers that the items of its lists name, as a pool's sources do.
     #[doc(hidden)]
     pub fn providers_named(&self) -> impl Iterator<Item = &str> {
@@ -272,6 +294,8 @@ pub struct Attributes {
     pub(crate) seen: Spec,
     /// Whether the resource is still to be made, so that what is missing is unknown and not absent.
     unborn: bool,
+    /// The fields and outputs that are secret.
+    secret: Vec<String>,
 }
 
 impl Attributes {
@@ -280,12 +304,22 @@ impl Attributes {
     pub fn of(declared: Spec, resource: &Resource) -> Self {
         let mut seen = resource.spec.clone();
         seen.extend(resource.outputs.clone());
-        seen.insert("id".to_owned(), resource.id.as_str().into());
-        Self { declared, seen, unborn: false }
+        seen.insert(
+            "id".to_owned(),
+            resource.outputs.get("id").cloned().unwrap_or(resource.id.as_str().into()),
+        );
+        Self { declared, seen, unborn: false, secret: resource.secret.clone() }
     }
 
     pub(crate) fn unborn(declared: Spec) -> Self {
-        Self { declared, seen: Spec::new(), unborn: true }
+        Self { declared, unborn: true, ..Self::default() }
+    }
+
+    /// These after a change of which only the ID, and perhaps some `outputs`, can be foretold.
+    pub(crate) fn foretold(mut self, outputs: Option<Spec>) -> Self {
+        self.seen.retain(|name, _| name == "id");
+        self.seen.extend(outputs.into_iter().flatten().filter(|(name, _)| name != "id"));
+        Self { unborn: true, ..self }
     }
 
     fn get(&self, path: &Path) -> Option<Value> {

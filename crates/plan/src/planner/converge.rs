@@ -1,6 +1,6 @@
 //! Plans one declared resource: create, update, replace, adopt, or nothing.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use drover_core::{
     Action, Address, FieldChange, Kind, Mark, OnChange, Origin, Record, Resource, Secret, Spec, Unfinished,
@@ -9,7 +9,7 @@ use drover_core::{
 };
 use serde_json::Value;
 
-use super::{Claim, Found, Listing, Located, Planner};
+use super::{Claim, Finding, Found, Listing, Located, Planner};
 use crate::{
     Attributes, Change, Declared,
     schedule::{ApplyJob, Grant, Job, Point, Strength},
@@ -21,6 +21,9 @@ struct Subject<'a, 'b> {
     kind: &'a dyn Kind,
     spec: Spec,
     located: &'b Located<'a>,
+    /// The declaration, with the secrets that its references bring in.
+    tainted: Cow<'a, Declared>,
+    finding: Option<&'a Finding>,
 }
 
 impl Subject<'_, '_> {
@@ -52,7 +55,10 @@ impl<'a> Planner<'a> {
             if let Some(condition) = kind.condition() {
                 return self.wait(declared, condition, spec, &located.record);
             }
-            let subject = Subject { declared, kind: &**kind, spec, located };
+            let finding = self.inquire(declared, &spec, kind.schema().is_open())?;
+            let spec = finding.and_then(|finding| finding.remedied.clone()).unwrap_or(spec);
+            let tainted = declared.tainted(|target| self.attributes.get(target));
+            let subject = Subject { declared, kind: &**kind, spec, located, tainted, finding };
             self.check_unshared(&subject)?;
             match &located.found {
                 Found::Nothing(remark) => self.create(subject, remark.clone()),
@@ -98,9 +104,9 @@ impl<'a> Planner<'a> {
 
     /// Not being able to check a resource holds nothing up, unless its declaration has changed.
     fn unreachable(&mut self, subject: Subject<'a, '_>, reason: &str) -> Result<(), String> {
-        let Subject { declared, kind, spec, located } = subject;
+        let Subject { declared, kind, spec, located, tainted, .. } = subject;
         let mut record = located.record.clone();
-        declared.stamp(kind, &mut record, spec.clone());
+        tainted.stamp(kind, &mut record, spec.clone());
         let (Some(id), true) = (&record.id, located.stored == Some(&record) && record.unfinished.is_none())
         else {
             return Err(self.passing(&declared.address, reason));
@@ -119,6 +125,9 @@ impl<'a> Planner<'a> {
         }
         self.check_feasible(subject.declared)?;
         subject.check_creatable()?;
+        if subject.kind.schema().is_open() {
+            self.propose(&subject.spec, subject.finding, None)?;
+        }
         self.reserve_unique_values(&subject, None)?;
         let record = subject.located.begin(Action::Create);
         let fields = subject
@@ -165,6 +174,9 @@ impl<'a> Planner<'a> {
         let mut changes: Vec<FieldChange> = moves.collect();
         if changes.is_empty() {
             changes = diff(kind, &subject.spec, &record.baseline, &declared.ignore_changes, resource);
+            if kind.schema().is_open() && !changes.is_empty() {
+                self.propose(&subject.spec, subject.finding, Some((resource, &mut changes)))?;
+            }
         }
         for (name, _) in subject.spec.iter().filter(|(name, value)| {
             let unreadable =
@@ -190,11 +202,12 @@ impl<'a> Planner<'a> {
         if changes.is_empty()
             && claim == Claim::Recorded
             && record.unfinished.is_none()
+            && resource.incomplete.is_none()
             && located.former.is_none()
             && resource.mark.as_ref() == Some(&mark)
         {
             let mut fresh = record.clone();
-            declared.stamp(kind, &mut fresh, subject.spec.clone());
+            subject.tainted.stamp(kind, &mut fresh, subject.spec.clone());
             if located.stored != Some(&fresh) {
                 self.schedule.remember.push(fresh);
             }
@@ -248,7 +261,7 @@ impl<'a> Planner<'a> {
             (_, Some(former), _) => Some(format!("moved from `{former}`")),
             (Some(Unfinished { action, .. }), ..) => Some(format!("an earlier {action} did not finish")),
             (_, _, Claim::Marked) => Some("it carries this address's mark".to_owned()),
-            _ => None,
+            _ => resource.incomplete.clone(),
         };
         let fields = shown(fields, &subject);
         let change = self.announce(record, action, Some(resource));
@@ -257,6 +270,9 @@ impl<'a> Planner<'a> {
 
         self.publish(address, false, || {
             let mut attributes = Attributes::of(subject.spec.clone(), resource);
+            if kind.schema().is_open() && (!changes.is_empty() || resource.incomplete.is_some()) {
+                return attributes.foretold(subject.finding.and_then(Finding::outputs));
+            }
             let moving = |output: &&drover_core::Field| {
                 changes.iter().any(|change| output.follows(change.path.field()))
             };
@@ -342,6 +358,7 @@ impl<'a> Planner<'a> {
             grant,
             needed_outputs,
             referenced,
+            remedies: subject.finding.map(Finding::remedies).unwrap_or_default(),
         };
         self.order.put(Point::Applied(declared.address.clone()), Job::Apply(Box::new(job)));
     }
@@ -430,12 +447,12 @@ impl<'a> Planner<'a> {
 /// Changes as a plan may show them.
 fn shown(mut changes: Vec<FieldChange>, subject: &Subject<'_, '_>) -> Vec<FieldChange> {
     let secret: BTreeSet<&String> =
-        subject.declared.secret_fields.union(&subject.located.record.secret_fields).collect();
+        subject.tainted.secret_fields.union(&subject.located.record.secret_fields).collect();
     for change in &mut changes {
         let hidden = secret.iter().any(|field| *field == change.path.field());
         for value in [&mut change.old, &mut change.new] {
             if hidden && !value.is_null() && !is_unknown(value) {
-                let secrets = subject.declared.secrets.iter().chain(&subject.located.record.secrets);
+                let secrets = subject.tainted.secrets.iter().chain(&subject.located.record.secrets);
                 *value = Secret::hide(subject.kind.masked(change.path.field(), value), secrets);
             }
             spell_unknowns(value);

@@ -1,6 +1,7 @@
 //! The planner: declared, recorded and observed in, a plan out.
 
 mod converge;
+mod inquiry;
 mod locate;
 mod observed;
 mod release;
@@ -15,7 +16,10 @@ use std::{
 use drover_core::{Action, Address, ErrorClass, Record, Resource};
 
 use self::locate::{Claim, Found, Located, World};
-pub use self::observed::{Listing, Observed, suspicion};
+pub use self::{
+    inquiry::{Finding, Question},
+    observed::{Listing, Observed, suspicion},
+};
 use crate::{
     Attributes, Catalog, Change, Declared, Diagnostic, Diagnostics, Held, Intent, Location, Mandate,
     Manifest, Notice, Plan, PlanOptions, Schedule,
@@ -32,25 +36,29 @@ pub struct Recorded<'a> {
     pub reverting: bool,
     /// What the providers have said that they cannot do, and why.
     pub objections: &'a BTreeMap<Address, String>,
+    /// The answers to earlier drafts' questions.
+    pub findings: &'a BTreeMap<Address, Finding>,
+    /// Whether every resource has to be asked about.
+    pub has_policies: bool,
 }
 
 /// Works out what must be done for the stack to be as intended.
 ///
 /// `observed` must list every kind of each provider that the stack uses, and cover each ID that the
 /// stack has recorded or adopts. A plan that must not run at all, such as one that deletes a
-/// protected resource, is an error.
+/// protected resource, is an error. Either is only a draft while any of its questions has no finding.
 pub fn plan(
     intent: &Intent,
     recorded: &Recorded<'_>,
     observed: &Observed,
     catalog: &Catalog,
-) -> Result<Plan, Diagnostics> {
+) -> (Result<Plan, Diagnostics>, Vec<Question>) {
     let Intent { manifest, options, .. } = intent;
     let world = World::new(manifest, recorded.records, observed, options);
     let mut planner = Planner::new(intent, recorded, &world, catalog);
     if !intent.release.is_empty() {
         intent.release.iter().for_each(|(provider, kind, id)| planner.release((provider, kind, id)));
-        return planner.finish();
+        return (planner.finish(), Vec::new());
     }
     let policy_changes =
         manifest.reverts_drift != recorded.reverting && !options.destroy && intent.mandate.is_none();
@@ -84,7 +92,9 @@ pub fn plan(
     located.iter().map(|(_, one)| one).chain(&leftovers).for_each(|one| planner.note_owner(one));
     planner.strays();
     leftovers.iter().for_each(|leftover| planner.remove(leftover));
-    for (declared, one) in &mut located {
+    // Unless it is a destroy, `located` has all of the manifest, in order.
+    for (position, (declared, one)) in located.iter_mut().enumerate() {
+        planner.position = position;
         if options.destroy {
             one.record.depends_on.clone_from(&declared.depends_on);
             if !matches!(one.found, Found::Resource(_, Claim::Granted) | Found::Invalid(..))
@@ -96,7 +106,8 @@ pub fn plan(
             planner.converge(declared, one);
         }
     }
-    planner.finish()
+    let questions = std::mem::take(&mut planner.questions);
+    (planner.finish(), questions)
 }
 
 /// A resource by provider, kind and ID.
@@ -112,6 +123,11 @@ struct Planner<'a> {
     options: &'a PlanOptions,
     mandate: Option<&'a Mandate>,
     objections: &'a BTreeMap<Address, String>,
+    findings: &'a BTreeMap<Address, Finding>,
+    has_policies: bool,
+    questions: Vec<Question>,
+    /// Where in the manifest the resource that is being planned is.
+    position: usize,
     declared: HashMap<&'a Address, &'a Declared>,
     /// For each resource that others refer to, the attributes that they use.
     referenced: HashMap<&'a Address, BTreeSet<&'a str>>,
@@ -148,6 +164,10 @@ impl<'a> Planner<'a> {
             options,
             mandate: mandate.as_ref(),
             objections: recorded.objections,
+            findings: recorded.findings,
+            has_policies: recorded.has_policies,
+            questions: Vec::new(),
+            position: 0,
             declared: manifest.resources.iter().map(|declared| (&declared.address, declared)).collect(),
             referenced,
             owners: HashMap::new(),

@@ -28,7 +28,7 @@ test:
 
 # The tests against programs that others wrote. Needs Chromium, chromedriver, Go, Node and micromamba. DROVER_SPECS
 # names a folder with the providers' schemas, without which the test that needs them is skipped.
-interop filter="": python nomad kubernetes go-plugin node-pack (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
+interop filter="": python nomad kubernetes go-plugin node-pack postgres (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
     @test -n "${DROVER_SPECS:-}" || echo "DROVER_SPECS is not set: requests and replies are NOT checked against the schemas"
     DROVER_INTEROP_TOOLS="{{ tools }}" DROVER_INTEROP_PYTHON="{{ tools }}/python/bin/python" \
         cargo test --workspace --locked --test suite -- --ignored {{ filter }} $(test -n "${DROVER_SPECS:-}" || echo --skip interop::schemas)
@@ -43,7 +43,7 @@ screenshots:
     DROVER_SCREENSHOTS="$PWD/docs" cargo test --workspace --locked --test suite -- --ignored the_demo_serves_it
 
 # Time, requests and memory, against the targets. Needs Go and micromamba
-bench part="": nomad kubernetes go-plugin
+bench part="": nomad kubernetes go-plugin postgres
     cargo build --release --locked -p drover-hcloud-server
     DROVER_INTEROP_TOOLS="{{ tools }}" cargo bench -p drover --locked -- {{ part }}
 
@@ -61,6 +61,9 @@ nomad: (conda "nomad" "nomad") (go "hashicorp/nomad-autoscaler" "v0.5.0")
 
 [private]
 kubernetes: (conda "kubernetes" "kubernetes-server etcd")
+
+[private]
+postgres: (conda "postgres" "postgresql")
 
 [private]
 go-plugin:

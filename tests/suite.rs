@@ -28,6 +28,7 @@ mod proxmox;
 mod recovery;
 mod resume;
 mod stacks;
+mod store;
 mod supervisor;
 mod support;
 mod vms;

@@ -1,4 +1,4 @@
-# Two replicas on the control plane. Set `image` to one that has the `drover` binary, and make the Secret:
+# Two replicas on the control plane. Set `image` to one built from config/Containerfile, and make the Secret:
 #
 #   kubectl -n kube-system create secret generic drover --from-file=drover.toml
 #
@@ -37,7 +37,7 @@ spec:
           command: [drover]
           args: [run, --kubernetes, --config=/etc/drover/drover.toml]
           env:
-            # The controllers find all that they made by its mark, so this need not outlive the pod.
+            # The controllers find all that they made by its mark, so this need not outlive the pod. For stacks and pools, set `[store] url`.
             - { name: DROVER_STATE_DIR, value: /var/lib/drover/state }
           resources: { requests: { cpu: 20m, memory: 64Mi } }
           securityContext: { allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: { drop: [ALL] } }

@@ -145,6 +145,11 @@ impl Agents {
         Some(serde_json::from_slice::<Value>(&output.stdout).ok()?["SecretID"].as_str()?.to_owned())
     }
 
+    /// Its table in `drover.toml`.
+    pub fn provider(&self) -> String {
+        format!("[providers.nomad]\ntype = \"nomad\"\nendpoint = \"{}\"", self.url)
+    }
+
     fn try_call(&self, request: &str, body: Value) -> Option<Value> {
         let (method, path) = request.split_once(' ').unwrap();
         let request = self.http.request(method.parse().unwrap(), format!("{}/v1{path}", self.url));

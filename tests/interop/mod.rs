@@ -2,12 +2,14 @@
 
 mod agents;
 mod browser;
+mod embedding;
 mod fakepve;
 mod formats;
 mod kubernetes;
 mod nomad;
 mod page;
 mod plugins;
+pub mod postgres;
 mod schemas;
 mod sdks;
 mod tofu;

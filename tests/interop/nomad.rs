@@ -12,10 +12,7 @@ use crate::support::*;
 
 fn sandbox(agents: &Agents) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.append(
-        "drover.toml",
-        &format!("[providers.nomad]\ntype = \"nomad\"\nendpoint = \"{}\"", agents.url),
-    );
+    sandbox.append("drover.toml", &agents.provider());
     sandbox
 }
 
@@ -51,25 +48,31 @@ fn a_job_grows_an_empty_pool_across_providers_which_drains_to_zero_when_it_stops
 fn a_kill_in_mid_drain_ends_in_that_one_server_deleted_after_its_task_has_stopped() {
     let mut agents = Agents::start();
     let sandbox = sandbox(&agents);
-    sandbox.write("pool.yaml", pool("nomad: { autoscale: false, node_drain_deadline: 2s }"));
     let supervisor = sandbox.supervise("run");
+    cut_a_drain(&mut agents, &sandbox, || {
+        drop(supervisor);
+        assert_eq!(sandbox.cloud.count("DELETE *"), 0);
+        sandbox.supervise("run")
+    });
+}
+
+/// Has the supervisor that is running begin a drain, calls `cut`, and sees the drain to its end.
+pub fn cut_a_drain<T>(agents: &mut Agents, sandbox: &Sandbox, cut: impl FnOnce() -> T) {
+    sandbox.write("pool.yaml", pool("nomad: { autoscale: false, node_drain_deadline: 2s }"));
     sandbox.ok("apply -f pool.yaml --yes");
     sandbox.ok("scale workers 2");
-    agents
-        .until(&sandbox, "both have joined", |agents| agents.list("/nodes?filter=Status==ready").len() == 2);
+    agents.until(sandbox, "both have joined", |agents| agents.list("/nodes?filter=Status==ready").len() == 2);
     let stubborn = json!({"command": "/bin/sh", "args": ["-c", "trap '' TERM INT; exec sleep 600"]});
     agents.submit("stubborn", "batch", 2, json!({"Config": stubborn, "KillTimeout": 8_000_000_000_u64}));
-    agents.until(&sandbox, "the job runs", |agents| agents.running().len() == 2);
+    agents.until(sandbox, "the job runs", |agents| agents.running().len() == 2);
 
     let scaling = sandbox.spawn("scale workers 1 --force");
     let leaving =
         || agents.list("/nodes").into_iter().find(|node| node["SchedulingEligibility"] == "ineligible");
     let drained = eventually("a drain has begun", leaving)["Name"].clone();
-    drop(supervisor);
+    let _successor = cut();
     Output::of(scaling).exits(1);
-    assert_eq!(sandbox.cloud.count("DELETE *"), 0);
-    let _supervisor = sandbox.supervise("run");
-    agents.until(&sandbox, "the node is purged", |agents| agents.list("/nodes").len() == 1);
+    agents.until(sandbox, "the node is purged", |agents| agents.list("/nodes").len() == 1);
     let (servers, nodes) = (sandbox.cloud.machines(), agents.list("/nodes"));
     assert_eq!(
         (servers.len(), sandbox.cloud.count("DELETE *"), &nodes[0]["LastDrain"]),

@@ -99,6 +99,15 @@ impl Sandbox {
         );
     }
 
+    /// Another machine's folder, with the same config.
+    pub fn twin(&self) -> Self {
+        let twin = Self::new();
+        let shared =
+            ["drover.toml", "ca.pem", "kubeconfig"].into_iter().filter(|name| self.path(name).exists());
+        shared.for_each(|name| twin.write(name, self.read(name)));
+        twin
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

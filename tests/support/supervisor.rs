@@ -52,6 +52,11 @@ impl Sandbox {
 
     /// Runs `line`, such as `run`, until it is supervising.
     pub fn supervise(&self, line: &str) -> Supervisor {
+        self.start(line, "supervising")
+    }
+
+    /// Runs `line` until it logs `text`.
+    pub fn start(&self, line: &str, text: &str) -> Supervisor {
         let log = File::create(self.path("run.log")).unwrap();
         let child = self.command(&format!("{line} --log-format json")).stderr(log).spawn().unwrap();
         let http = Client::builder()
@@ -61,9 +66,9 @@ impl Sandbox {
             .build()
             .unwrap();
         let mut supervisor = Supervisor { child, url: String::new(), http };
-        let start = eventually("it is supervising", || {
+        let start = eventually(text, || {
             assert!(supervisor.child.try_wait().unwrap().is_none(), "{}", self.read("run.log"));
-            self.logged("supervising").pop()
+            self.logged(text).pop()
         });
         supervisor.url = start["url"].as_str().unwrap_or_default().to_owned();
         supervisor

@@ -97,7 +97,11 @@ pub(crate) enum Command {
     /// Say what came of a plugin's create whose outcome is unknown
     Settle(SettleArgs),
     /// List the Pulumi plugins that are installed, and those that the config uses
+    #[cfg(feature = "plugins")]
     Plugins,
+    /// Back the store up, restore it, or move it between SQLite and PostgreSQL
+    #[command(subcommand)]
+    Store(StoreCommand),
     /// Check the config, and each provider's reach, TLS, permissions and quota
     Doctor,
     /// Print a JSON Schema, for editors
@@ -119,6 +123,28 @@ pub(crate) enum Command {
         /// Leave the simulated fleet up, with a supervisor and its page, until Ctrl-C
         #[arg(long)]
         keep: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum StoreCommand {
+    /// Copy the store to a new file, also while a supervisor runs
+    ///
+    /// The sealing key is not in the copy. Keep it too, and elsewhere.
+    Backup {
+        /// The file to make
+        file: PathBuf,
+    },
+    /// Make the store what a backup holds; no supervisor may be running
+    Restore {
+        /// The backup
+        file: PathBuf,
+        /// Replace a store that is not empty, or is damaged
+        #[arg(long)]
+        force: bool,
+        /// Nothing was applied since the backup, so let its pools, applies and reverts go on unasked
+        #[arg(long)]
+        resume: bool,
     },
 }
 

@@ -34,9 +34,7 @@ fn main() -> ExitCode {
     // Each thread that computes gets an arena of its own from the allocator, and keeps it.
     let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(commands::run(cli, &config::variables::of_process(), &redactor));
-        runtime.block_on(providers::HOST.close());
-        outcome
+        runtime.block_on(commands::run(cli, &config::variables::of_process(), &redactor))
     });
     outcome.unwrap_or_else(|error| {
         render::error(&error, &redactor);

@@ -1,6 +1,6 @@
 //! The built-in providers. This is the only place that names them all.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use drover_actors::Controller;
 use drover_core::{Kind, Problem, Provider, Shape};
@@ -8,6 +8,7 @@ use drover_hetzner::{Hetzner, HetznerConfig};
 use drover_metal::{Metal, MetalConfig};
 use drover_nomad::{Nomad, NomadConfig};
 use drover_plan::Catalog;
+#[cfg(feature = "plugins")]
 use drover_plugins::{Host, PluginConfig, PluginProvider};
 use drover_pools::Pools;
 use drover_proxmox::{Proxmox, ProxmoxConfig};
@@ -15,7 +16,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 /// Runs all of this process's plugins, across reloads.
-pub(crate) static HOST: LazyLock<Host> = LazyLock::new(|| Host::builder().build());
+#[cfg(feature = "plugins")]
+pub(crate) static HOST: std::sync::LazyLock<Host> = std::sync::LazyLock::new(|| Host::builder().build());
 
 /// What `type = "..."` stands for in a config file.
 pub(crate) struct ProviderType {
@@ -32,7 +34,7 @@ pub(crate) struct ProviderType {
     pub(crate) advice: &'static str,
 }
 
-pub(crate) const TYPES: [ProviderType; 5] = [
+pub(crate) const TYPES: &[ProviderType] = &[
     ProviderType {
         name: "hetzner",
         shape: Shape::of::<HetznerConfig>,
@@ -94,6 +96,7 @@ pub(crate) const TYPES: [ProviderType; 5] = [
         essential: &["endpoint", "token"],
         advice: "NOMAD_ADDR",
     },
+    #[cfg(feature = "plugins")]
     ProviderType {
         name: "plugin",
         shape: Shape::of::<PluginConfig>,

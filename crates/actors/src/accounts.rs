@@ -66,7 +66,12 @@ impl Accounts {
                 Some(handle) => handle.clone(),
                 None => {
                     account.provider.attach(books.of(name));
-                    Arc::new(ProviderHandle::start(name, account.provider.clone(), supervisor))
+                    Arc::new(ProviderHandle::start(
+                        name,
+                        account.provider.clone(),
+                        supervisor,
+                        books.store.clone(),
+                    ))
                 }
             };
             for kind in handle.kinds.all() {

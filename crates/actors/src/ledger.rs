@@ -53,7 +53,7 @@ type Shelves = Mutex<HashMap<(String, String), Book>>;
 
 #[derive(Clone)]
 pub(crate) struct Books {
-    store: Store,
+    pub(crate) store: Store,
     bus: Bus,
     runs: Runs,
     shelves: Arc<OnceCell<Shelves>>,

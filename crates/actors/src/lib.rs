@@ -43,6 +43,8 @@ pub use accounts::Account;
 #[doc(hidden)]
 pub use control::{BUILT_IN, Controller, Desk, Errand};
 pub use drover_plan::{Bundle, Change, Diagnostics, Loader, Manifest, Plan, PlanOptions};
+#[cfg(feature = "postgres")]
+pub use drover_store::PostgresConfig;
 pub use drover_store::{OperationFilter, Store, StoreError, StoreOptions};
 pub use engine::{Builder, Engine};
 pub use error::Error;

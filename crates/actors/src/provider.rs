@@ -12,6 +12,7 @@ use drover_core::{
     ErrorClass, Gate, Kind, Limits, Lookup, Mark, Page, Probe, Provider, ProviderError, TaskId, TaskState,
 };
 use drover_plan::{Listing, Offer};
+use drover_store::Store;
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::Instrument;
@@ -144,6 +145,7 @@ pub(crate) struct ProviderHandle {
     pub(crate) operations: Semaphore,
     pub(crate) tariff: Tariff,
     gates: Mutex<HashMap<String, Arc<Semaphore>>>,
+    store: Store,
 }
 
 fn keeps_panicking() -> ProviderError {
@@ -157,7 +159,12 @@ impl ProviderHandle {
         format!("provider:{name}")
     }
 
-    pub(crate) fn start(name: &str, provider: Arc<dyn Provider>, supervisor: &Supervisor) -> Self {
+    pub(crate) fn start(
+        name: &str,
+        provider: Arc<dyn Provider>,
+        supervisor: &Supervisor,
+        store: Store,
+    ) -> Self {
         let (limits, kinds) =
             (provider.limits(), Offer::new(provider.kinds(), Some(provider.clone())).into());
         let actor = supervisor
@@ -171,6 +178,7 @@ impl ProviderHandle {
             limits,
             tariff: Tariff::default(),
             gates: Mutex::default(),
+            store,
         }
     }
 
@@ -202,13 +210,14 @@ impl ProviderHandle {
         ask(|reply| self.submit(call(), reply)).await.unwrap_or_else(|| Err(keeps_panicking()))
     }
 
-    /// A call that writes, and so is never repeated here.
+    /// A call that writes, and so is never repeated here. It makes headway only while this process leads.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
         call: impl Future<Output = Answer<T>> + Send + 'static,
     ) -> Answer<T> {
-        let (reply, answer) = oneshot::channel();
-        self.submit(call, reply);
+        let ((reply, answer), store) = (oneshot::channel(), self.store.clone());
+        let cut_off = |error| Err(ProviderError::new(ErrorClass::OutcomeUnknown, format!("{error}")));
+        self.submit(async move { store.while_leading(call).await.unwrap_or_else(cut_off) }, reply);
         answer.await.unwrap_or_else(|_| {
             Err(ProviderError::new(ErrorClass::OutcomeUnknown, "the provider's code panicked"))
         })

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 
 use actix::{Actor, Addr, AsyncContext, Context, Supervised, fut::wrap_future};
 use drover_core::Stack;
-use drover_store::{Purpose, Write};
+use drover_store::{Purpose, StoreError, Write};
 use futures_util::future::join_all;
 
 use crate::{
@@ -18,6 +18,18 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+
+/// Repeats `read` while the database is away.
+async fn patiently<T, F: Future<Output = Result<T, StoreError>>>(
+    read: impl Fn() -> F,
+) -> Result<T, StoreError> {
+    loop {
+        match read().await {
+            Err(StoreError::Away(_)) => tokio::time::sleep(FIRST_PAUSE).await,
+            answer => return answer,
+        }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Resumer {
@@ -32,7 +44,7 @@ impl Actor for Resumer {
     fn started(&mut self, context: &mut Context<Self>) {
         let resumer = self.clone();
         context.spawn(wrap_future(async move {
-            match resumer.services.store.ordered(Purpose::Resume).await {
+            match patiently(|| resumer.services.store.ordered(Purpose::Resume)).await {
                 Ok(stacks) => drop(join_all(stacks.iter().map(|stack| resumer.take_up(stack))).await),
                 Err(error) => tracing::error!("no apply can be resumed: {error}"),
             }
@@ -49,7 +61,7 @@ impl Resumer {
 
     async fn take_up(&self, stack: &Stack) {
         let (store, runs) = (&self.services.store, &self.services.runs);
-        let order = store.order(stack, Purpose::Resume).await;
+        let order = patiently(|| store.order(stack, Purpose::Resume)).await;
         let mut order: Resumption = match order
             .and_then(|sealed| sealed.map(|sealed| store.unseal(&sealed)).transpose())
         {

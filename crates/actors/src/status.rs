@@ -28,6 +28,8 @@ pub struct Status {
     pub drifted: usize,
     /// Why the latest reload was refused, if it was.
     pub config_error: Option<String>,
+    /// Why the store cannot be written at the moment, if it cannot. Nothing is sent until it can.
+    pub store_error: Option<String>,
     /// Whether it is shutting down, and so takes no new apply.
     pub draining: bool,
     /// Grows whenever the inventory may have changed.
@@ -116,6 +118,7 @@ impl Engine {
                 .collect(),
             drifted: locked(&self.0.drifts).len(),
             config_error: locked(&self.0.config_error).clone(),
+            store_error: services.store.trouble().map(|error| services.bus.scrub(error)),
             draining: services.draining.is_cancelled(),
             revision: services.cache.revision(),
         }

@@ -90,6 +90,7 @@ export function showProviders(status) {
   const down = status.actors
     .filter((actor) => !actor.running)
     .map((actor) => el("p.note.bad", `Actor ${actor.name} is restarting.`));
+  if (status.store_error) down.push(el("p.note.warn", `Nothing is sent for now: ${status.store_error}`));
   if (status.config_error) down.push(el("p.note.warn", `The latest reload was refused: ${status.config_error}`));
   const none = status.providers.length === 0 ? [el("p.note.warn", "No provider is configured.")] : [];
   byId("providers").replaceChildren(...status.providers.map(card), ...down, ...none);

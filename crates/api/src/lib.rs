@@ -14,6 +14,7 @@ mod routes;
 mod server;
 mod settings;
 mod socket;
+mod standby;
 mod wire;
 
 #[doc(hidden)]

@@ -38,8 +38,30 @@ impl Metrics {
         self.0.register(Box::new(family))
     }
 
+    fn role(&self, leads: bool) -> prometheus::Result<()> {
+        self.add(
+            "build_info",
+            "The version, as a label.",
+            ["version"],
+            [([env!("CARGO_PKG_VERSION").to_owned()], 1.0)],
+        )?;
+        self.add("leader", "Whether this supervisor leads, and does not stand by.", [], [([], leads.into())])
+    }
+
+    fn reply(self, added: prometheus::Result<()>) -> Result<impl IntoResponse, Refusal> {
+        let text = added.and_then(|()| TextEncoder::new().encode_to_string(&self.0.gather()));
+        let text = text.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+        Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+    }
+
     fn engine(&self, status: &Status, running: usize) -> prometheus::Result<()> {
-        self.add("build_info", "The version, as a label.", ["version"], [([status.version.clone()], 1.0)])?;
+        self.role(true)?;
+        self.add(
+            "store_up",
+            "Whether the store can be written.",
+            [],
+            [([], status.store_error.is_none().into())],
+        )?;
         self.add(
             "config_reload_failed",
             "Whether the latest reload failed.",
@@ -175,9 +197,13 @@ pub(crate) async fn serve(
         .map(Run::status)
         .filter(|run| matches!(run.state, RunState::Waiting | RunState::Running))
         .count();
-    let text = (metrics.engine(&status, running).and(metrics.providers(&status.providers)))
-        .and(metrics.pools(&pools.as_ref().map(Pools::latest).unwrap_or_default()))
-        .and_then(|()| TextEncoder::new().encode_to_string(&metrics.0.gather()))
-        .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+    let added = (metrics.engine(&status, running).and(metrics.providers(&status.providers)))
+        .and(metrics.pools(&pools.as_ref().map(Pools::latest).unwrap_or_default()));
+    metrics.reply(added)
+}
+
+pub(crate) async fn serve_standby() -> Result<impl IntoResponse, Refusal> {
+    let metrics = Metrics(Registry::new());
+    let added = metrics.role(false);
+    metrics.reply(added)
 }

@@ -20,6 +20,12 @@ pub(crate) struct Probe {
     actors: Vec<ActorHealth>,
 }
 
+impl Probe {
+    pub(crate) fn of(problems: Vec<String>, actors: Vec<ActorHealth>) -> Self {
+        Self { ok: problems.is_empty(), problems, actors }
+    }
+}
+
 async fn probe(
     engine: &Engine,
     mut problems: Vec<String>,
@@ -32,8 +38,8 @@ async fn probe(
     problems.extend(
         actors.iter().filter(|actor| fails(actor)).map(|actor| format!("actor {} is down", actor.name)),
     );
-    let ok = problems.is_empty();
-    (if ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(Probe { ok, problems, actors }))
+    let probe = Probe::of(problems, actors);
+    (if probe.ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(probe))
 }
 
 pub(crate) async fn healthz(State(engine): State<Engine>) -> (StatusCode, Json<Probe>) {

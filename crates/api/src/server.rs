@@ -27,7 +27,7 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use crate::{Tcp, auth, page, routes, socket::SocketPath};
+use crate::{Tcp, auth, page, routes, socket::SocketPath, standby};
 
 /// Connections on each listener. It leaves descriptors for the providers under the usual limit of 1,024.
 const MAX_CONNECTIONS: usize = 256;
@@ -38,12 +38,19 @@ const BUFFER: usize = 64 << 10;
 /// How long replies that are under way get at the end.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-/// A TCP port that is taken, and not served yet.
-#[derive(Debug)]
+/// A TCP port that is taken, and not served yet. Clones share it, so one server can follow another.
+#[derive(Debug, Clone)]
 pub struct Bound {
     tcp: Tcp,
-    listener: TcpListener,
+    listener: Arc<TcpListener>,
     url: String,
+}
+
+impl Bound {
+    /// Its URL, which has the port if the system chose it.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
 }
 
 impl Tcp {
@@ -52,7 +59,7 @@ impl Tcp {
         let listener = TcpListener::bind(self.address).await?;
         let url =
             format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
-        Ok(Bound { tcp: self, listener, url })
+        Ok(Bound { tcp: self, listener: listener.into(), url })
     }
 }
 
@@ -60,7 +67,7 @@ impl Tcp {
 pub struct Server {
     router: Router,
     gate: Option<watch::Sender<Tcp>>,
-    socket: Option<SocketPath>,
+    socket: Option<(SocketPath, Option<Identity>)>,
     tasks: TaskTracker,
     stop: CancellationToken,
     _stop_when_dropped: DropGuard,
@@ -69,18 +76,23 @@ pub struct Server {
 impl Server {
     /// A server that does not listen yet.
     pub fn new(engine: Engine) -> Self {
-        Self::build(engine, None)
+        Self::build(|stop| routes::router(engine, None, stop))
     }
 
     /// The same for an engine that has `pools` as a controller.
     pub fn with_pools(engine: Engine, pools: Pools) -> Self {
-        Self::build(engine, Some(pools))
+        Self::build(|stop| routes::router(engine, Some(pools), stop))
     }
 
-    fn build(engine: Engine, pools: Option<Pools>) -> Self {
+    /// One that only says that its supervisor stands by, and for what `reason`.
+    #[doc(hidden)]
+    pub fn standby(reason: watch::Receiver<String>) -> Self {
+        Self::build(|_| standby::router(reason))
+    }
+
+    fn build(router: impl FnOnce(CancellationToken) -> Router) -> Self {
         let stop = CancellationToken::new();
-        let (router, _stop_when_dropped) =
-            (routes::router(engine, pools, stop.clone()), stop.clone().drop_guard());
+        let (router, _stop_when_dropped) = (router(stop.clone()), stop.clone().drop_guard());
         Self { router, gate: None, socket: None, tasks: TaskTracker::new(), stop, _stop_when_dropped }
     }
 
@@ -92,7 +104,8 @@ impl Server {
         let listener = UnixListener::bind(&socket.path)?;
         std::fs::set_permissions(&socket.path, PermissionsExt::from_mode(0o600))?;
         let owner = socket.path.metadata()?.uid();
-        self.socket = Some(socket);
+        let own = identity(&socket);
+        self.socket = Some((socket, own));
         let router = self.router.clone().layer(middleware::map_response(page::harden));
         let (listener, stop) = (Arc::new(listener), self.stop.clone());
         self.accept(move || {
@@ -111,7 +124,6 @@ impl Server {
 
     /// Listens on TCP. Returns the URL, which has the port if the system chose it.
     pub fn listen(&mut self, Bound { tcp, listener, url }: Bound) -> String {
-        let listener = Arc::new(listener);
         let (gate, stop) = (self.gate.insert(watch::Sender::new(tcp)).subscribe(), self.stop.clone());
         let guard = middleware::from_fn_with_state(gate.clone(), auth::guard);
         let router = self.router.clone().layer(guard).layer(middleware::map_response(page::harden));
@@ -156,9 +168,18 @@ impl Server {
     }
 }
 
+/// Tells a file from a later one of the same name.
+type Identity = (u64, i64, i64);
+
+fn identity(socket: &SocketPath) -> Option<Identity> {
+    socket.path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+}
+
 impl Drop for Server {
     fn drop(&mut self) {
-        self.socket.iter().for_each(|socket| drop(std::fs::remove_file(&socket.path)));
+        // A supervisor that shares the folder may have taken over.
+        let own = self.socket.iter().filter(|(socket, own)| identity(socket) == *own);
+        own.for_each(|(socket, _)| drop(std::fs::remove_file(&socket.path)));
     }
 }
 

@@ -22,7 +22,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 /// Which server certificates to believe. With nothing set, those of the system's authorities.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Trust {
     /// A PEM file, or a folder of them. Only its certificates, and those that they signed, are believed.

@@ -1,16 +1,22 @@
 //! The pools in the store.
 
-use drover_actors::{Desk, Error};
-use drover_core::{Spec, value::typed};
+use drover_actors::{Desk, Error, Store};
+use drover_core::{Spec, Stack, value::typed};
 use drover_store::Write;
 
-use crate::{spec::Pool, state::Entry};
+use crate::{
+    spec::Pool,
+    state::{Entry, Fate},
+};
 
 const CONTROLLER: &str = "pools";
 
 /// In the order of their IDs.
 pub(crate) async fn load(desk: &Desk) -> Result<Vec<Entry>, Error> {
-    let store = desk.store()?;
+    entries(&desk.store()?).await
+}
+
+async fn entries(store: &Store) -> Result<Vec<Entry>, Error> {
     Ok(store.states(CONTROLLER).await?.iter().map(|sealed| store.unseal(sealed)).collect::<Result<_, _>>()?)
 }
 
@@ -32,6 +38,18 @@ pub(crate) async fn save(
         keep.then(|| store.seal(entry)).transpose()?,
     ));
     Ok(store.commit(writes).await?)
+}
+
+/// Pauses every pool in a store that no engine is using, until its next apply. Returns their stacks.
+#[doc(hidden)]
+pub async fn pause_all(store: &Store) -> Result<Vec<Stack>, Error> {
+    let mut pools = entries(store).await?;
+    for entry in &mut pools {
+        entry.spec.insert("paused".to_owned(), true.into());
+        (entry.fate, entry.state) = (Fate::Keep, Default::default());
+        store.commit(vec![Write::State(CONTROLLER.to_owned(), entry.id(), Some(store.seal(entry)?))]).await?;
+    }
+    Ok(pools.into_iter().map(|entry| entry.stack).collect())
 }
 
 pub(crate) fn declared(spec: &Spec) -> Result<Pool, Error> {

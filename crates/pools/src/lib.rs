@@ -29,6 +29,7 @@ pub use drover_core::scheduler::Room;
 
 use crate::shared::{Shared, Verdict};
 pub use crate::{
+    book::pause_all,
     decide::Phase,
     handle::{Pools, Scale},
     status::{MemberStatus, PoolStatus, SourceStatus},

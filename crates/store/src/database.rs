@@ -1,96 +1,20 @@
-//! The tables, and the statements that read and write them.
+//! The statements that read and write the tables, in either database.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::Path,
     sync::Arc,
-    time::Duration,
 };
 
+use aws_lc_rs::digest;
 use drover_core::{Address, JournalEntry, Operation, OperationState, Record, Spec, Stack, text::timestamp};
-use rusqlite::{Connection, OpenFlags, OptionalExtension, Transaction, params};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Sealer, StoreError, lock};
-
-/// Each entry takes the store from the format with its index to the next.
-const MIGRATIONS: [&str; 1] = ["
-    CREATE TABLE stacks (name TEXT PRIMARY KEY, serial INTEGER NOT NULL);
-    CREATE TABLE records (
-        stack TEXT NOT NULL, address TEXT NOT NULL, body TEXT NOT NULL, sealed BLOB,
-        PRIMARY KEY (stack, address)
-    );
-    CREATE TABLE operations (
-        seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, stack TEXT NOT NULL, address TEXT NOT NULL,
-        state TEXT NOT NULL, body TEXT NOT NULL
-    );
-    CREATE INDEX running_operations ON operations (state) WHERE state = 'running';
-    CREATE TABLE journal (seq INTEGER PRIMARY KEY, operation TEXT NOT NULL, time TEXT NOT NULL, message TEXT NOT NULL);
-    CREATE INDEX journal_by_operation ON journal (operation);
-    CREATE TABLE orders (stack TEXT NOT NULL, purpose TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (stack, purpose));
-    CREATE TABLE states (controller TEXT NOT NULL, name TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (controller, name));
-"];
-
-/// One part of a commit.
-#[doc(hidden)]
-#[derive(Debug, Clone)]
-pub enum Write {
-    /// Stores a record. Its secret fields are sealed.
-    Record(Box<Record>),
-    /// Drops a record.
-    Forget(Stack, Address),
-    /// Stores how an operation stands, and adds a line to its journal.
-    Journal(Box<Operation>, String),
-    /// Stores a stack's order, which is sealed already, or drops it.
-    Order(Stack, Purpose, Option<Vec<u8>>),
-    /// Stores what a controller remembers under a name, which is sealed already, or drops it.
-    State(String, String, Option<Vec<u8>>),
-}
-
-/// What a supervisor is to do for a stack without being asked again.
-#[doc(hidden)]
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// Finish an apply that it accepted.
-    Resume,
-    /// Undo drift.
-    Revert,
-}
-
-impl Purpose {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Resume => "resume",
-            Self::Revert => "revert",
-        }
-    }
-}
-
-/// The records as of one moment.
-#[doc(hidden)]
-#[derive(Debug, Clone, Default)]
-pub struct Snapshot {
-    /// The records of all stacks.
-    pub records: Vec<Record>,
-    /// How often each stack's records have changed. Those of pools' members, which come and go unasked,
-    /// are counted apart, so that they make no plan stale.
-    pub serials: BTreeMap<String, u64>,
-}
-
-/// Which operations to list.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct OperationFilter {
-    /// Only the one with this ID.
-    pub id: Option<String>,
-    /// Only this stack's.
-    pub stack: Option<String>,
-    /// Only this address's.
-    pub address: Option<String>,
-    /// Only the newest so many.
-    pub limit: Option<u32>,
-}
+use crate::{
+    OperationFilter, Purpose, Snapshot, StoreError, Write, schema,
+    seal::Sealer,
+    sql::{Cell, Connection, Statement, sql},
+    sqlite::Sqlite,
+};
 
 /// The part of a record that is stored encrypted.
 #[derive(Serialize, Deserialize)]
@@ -100,290 +24,283 @@ struct Sealed {
 }
 
 pub(crate) struct Database {
-    connection: Connection,
+    pub(crate) connection: Box<dyn Connection>,
     sealer: Arc<Sealer>,
+    /// How many operations it keeps, if it is the one that writes.
+    history: Option<u32>,
     /// The latest snapshot, which holds for as long as its serials do.
     latest: Arc<Snapshot>,
+    /// Whether that is known without asking.
+    is_current: bool,
 }
 
-/// Lets `?` serve both SQL errors and our own inside this file.
-struct Fault(StoreError);
+fn parse<T: DeserializeOwned>(cell: &Cell) -> Result<T, StoreError> {
+    serde_json::from_str(cell.text()?).map_err(StoreError::json)
+}
 
-impl From<rusqlite::Error> for Fault {
-    fn from(error: rusqlite::Error) -> Self {
-        Self(StoreError::sql(error))
+fn encode(value: &impl Serialize) -> Result<String, StoreError> {
+    serde_json::to_string(value).map_err(|error| StoreError::Failed(error.to_string()))
+}
+
+/// Fails unless `sealer` has the key of what is stored.
+pub(crate) fn check_key(connection: &mut dyn Connection, sealer: &Sealer) -> Result<(), StoreError> {
+    if schema::format(connection)? == 0 {
+        return Ok(());
     }
+    let any = sql!(
+        "SELECT sealed FROM states UNION ALL SELECT sealed FROM orders
+         UNION ALL SELECT sealed FROM records WHERE sealed IS NOT NULL LIMIT 1"
+    );
+    connection.collect(&any, |row| sealer.unseal(row[0].bytes()?)).map(drop)
 }
 
-impl From<serde_json::Error> for Fault {
-    fn from(error: serde_json::Error) -> Self {
-        Self(StoreError::json(error))
-    }
-}
-
-fn attempt<T>(work: impl FnOnce() -> Result<T, Fault>) -> Result<T, StoreError> {
-    work().map_err(|Fault(error)| error)
-}
-
-fn format(connection: &Connection) -> Result<usize, Fault> {
-    connection.busy_timeout(Duration::from_secs(10))?;
-    let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    if format as usize > MIGRATIONS.len() {
-        Err(Fault(StoreError::TooNew(format)))
-    } else {
-        Ok(format as usize)
-    }
-}
-
-fn naming(path: &Path) -> impl Fn(StoreError) -> StoreError {
-    move |error| match error {
-        StoreError::Failed(cause) => StoreError::Failed(format!("{}: {cause}", path.display())),
-        other => other,
-    }
+/// Whether no resource has ever been recorded in it.
+pub(crate) fn is_blank(connection: &mut dyn Connection) -> Result<bool, StoreError> {
+    Ok(schema::format(connection)? == 0
+        || connection.collect(&sql!("SELECT name FROM stacks LIMIT 1"), |_| Ok(()))?.is_empty())
 }
 
 impl Database {
-    pub(crate) fn in_memory(sealer: Arc<Sealer>) -> Result<Self, StoreError> {
-        attempt(|| Self::migrate(Connection::open_in_memory()?, sealer))
+    /// For the one that holds the lock, and has checked the key.
+    pub(crate) fn for_writing(
+        mut connection: Box<dyn Connection>,
+        sealer: Arc<Sealer>,
+        history: u32,
+    ) -> Result<Self, StoreError> {
+        schema::migrate(&mut *connection)?;
+        // An operation that is still running belongs to a process that died.
+        let orphans =
+            connection.collect(&sql!("SELECT body FROM operations WHERE state = 'running'"), |row| {
+                let mut operation: Operation = parse(&row[0])?;
+                operation.state = OperationState::Interrupted;
+                Ok(Write::Journal(operation.into(), "its process ended before it did".to_owned()))
+            })?;
+        let mut database =
+            Self { connection, sealer, history: Some(history), latest: Arc::default(), is_current: false };
+        database.commit(&orphans)?;
+        Ok(database)
     }
 
-    pub(crate) fn open_for_writing(path: &Path, sealer: Arc<Sealer>) -> Result<Self, StoreError> {
-        if !path.exists() {
-            lock::private_file().open(path).map_err(|error| StoreError::io(path, &error))?;
+    /// One that has never been written reads as empty.
+    pub(crate) fn for_reading(
+        mut connection: Box<dyn Connection>,
+        sealer: Arc<Sealer>,
+    ) -> Result<Self, StoreError> {
+        if schema::format(&mut *connection)? == 0 {
+            connection = Box::new(Sqlite::in_memory()?);
+            schema::migrate(&mut *connection)?;
         }
-        attempt(|| {
-            let connection = Connection::open(path)?;
-            format(&connection)?;
-            connection.pragma_update(None, "journal_mode", "WAL")?;
-            // An intent must survive a power cut, not just a crash.
-            connection.pragma_update(None, "synchronous", "FULL")?;
-            let mut database = Self::migrate(connection, sealer)?;
-            database.close_orphans()?;
-            Ok(database)
-        })
-        .map_err(naming(path))
-    }
-
-    pub(crate) fn open_for_reading(path: &Path, sealer: Arc<Sealer>) -> Result<Self, StoreError> {
-        if !path.try_exists().map_err(|error| StoreError::io(path, &error))? {
-            return Self::in_memory(sealer);
-        }
-        attempt(|| {
-            let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-            connection.pragma_update(None, "query_only", true)?;
-            match format(&connection)? {
-                0 => Self::migrate(Connection::open_in_memory()?, sealer),
-                _ => Ok(Self { connection, sealer, latest: Arc::default() }),
-            }
-        })
-        .map_err(naming(path))
-    }
-
-    fn migrate(mut connection: Connection, sealer: Arc<Sealer>) -> Result<Self, Fault> {
-        for (index, migration) in MIGRATIONS.iter().enumerate().skip(format(&connection)?) {
-            let transaction = connection.transaction()?;
-            transaction.execute_batch(migration)?;
-            transaction.pragma_update(None, "user_version", index as u32 + 1)?;
-            transaction.commit()?;
-        }
-        Ok(Self { connection, sealer, latest: Arc::default() })
-    }
-
-    /// We hold the lock, so an operation that is still running belongs to a process that died.
-    fn close_orphans(&mut self) -> Result<(), Fault> {
-        let transaction = self.connection.transaction()?;
-        let bodies: Vec<String> = transaction
-            .prepare("SELECT body FROM operations WHERE state = 'running'")?
-            .query_map([], |row| row.get(0))?
-            .collect::<Result<_, _>>()?;
-        for body in bodies {
-            let mut operation: Operation = serde_json::from_str(&body)?;
-            operation.state = OperationState::Interrupted;
-            journal(&transaction, &operation, "its process ended before it did")?;
-        }
-        Ok(transaction.commit()?)
+        Ok(Self { connection, sealer, history: None, latest: Arc::default(), is_current: false })
     }
 
     pub(crate) fn commit(&mut self, writes: &[Write]) -> Result<(), StoreError> {
-        attempt(|| {
-            let transaction = self.connection.transaction()?;
-            for write in writes {
-                let (stack, address) = match write {
-                    Write::Record(record) => {
-                        put_record(&transaction, &self.sealer, record)?;
-                        (&record.stack, &record.address)
-                    }
-                    Write::Forget(stack, address) => {
-                        let mut delete = transaction
-                            .prepare_cached("DELETE FROM records WHERE stack = ? AND address = ?")?;
-                        delete.execute([stack.to_string(), address.to_string()])?;
-                        (stack, address)
-                    }
-                    Write::Journal(operation, message) => {
-                        journal(&transaction, operation, message)?;
-                        continue;
-                    }
-                    Write::State(controller, name, sealed) => {
-                        transaction.execute(
-                            "DELETE FROM states WHERE controller = ? AND name = ?",
-                            [controller, name],
-                        )?;
-                        if let Some(sealed) = sealed {
-                            transaction.execute(
-                                "INSERT INTO states VALUES (?, ?, ?)",
-                                params![controller, name, sealed],
-                            )?;
-                        }
-                        continue;
-                    }
-                    Write::Order(stack, purpose, sealed) => {
-                        let key = [stack.as_str(), purpose.as_str()];
-                        transaction.execute("DELETE FROM orders WHERE stack = ? AND purpose = ?", key)?;
-                        if let Some(sealed) = sealed {
-                            transaction.execute(
-                                "INSERT INTO orders VALUES (?, ?, ?)",
-                                params![key[0], key[1], sealed],
-                            )?;
-                        }
-                        continue;
-                    }
-                };
-                transaction
-                    .prepare_cached("INSERT INTO stacks VALUES (?, 1) ON CONFLICT (name) DO UPDATE SET serial = stacks.serial + 1")?
-                    .execute([format!("{stack}{}", if address.member().is_some() { "/members" } else { "" })])?;
+        let (mut statements, mut changes, mut ends) = (Vec::new(), BTreeMap::<String, i64>::new(), false);
+        let mut count = |stack: &Stack, address: &Address| {
+            *changes
+                .entry(format!("{stack}{}", if address.member().is_some() { "/members" } else { "" }))
+                .or_default() += 1;
+        };
+        for write in writes {
+            match write {
+                Write::Record(record) => {
+                    count(&record.stack, &record.address);
+                    statements.push(put_record(&self.sealer, record)?);
+                }
+                Write::Forget(stack, address) => {
+                    count(stack, address);
+                    statements.push(sql!(
+                        "DELETE FROM records WHERE stack = ?1 AND address = ?2",
+                        stack.as_str(),
+                        address.to_string()
+                    ));
+                }
+                Write::Journal(operation, message) => {
+                    ends |= operation.state != OperationState::Running;
+                    statements.extend(journal(operation, message)?);
+                }
+                Write::State(controller, name, sealed) => {
+                    let (controller, name) = (controller.as_str(), short(name));
+                    statements.push(sql!(
+                        "DELETE FROM states WHERE controller = ?1 AND name = ?2",
+                        controller,
+                        &*name
+                    ));
+                    statements.extend(sealed.clone().map(|sealed| {
+                        sql!("INSERT INTO states VALUES (?1, ?2, ?3)", controller, name, sealed)
+                    }));
+                }
+                Write::Order(stack, purpose, sealed) => {
+                    let (stack, purpose) = (stack.as_str(), purpose.as_str());
+                    statements.push(sql!(
+                        "DELETE FROM orders WHERE stack = ?1 AND purpose = ?2",
+                        stack,
+                        purpose
+                    ));
+                    statements.extend(sealed.clone().map(|sealed| {
+                        sql!("INSERT INTO orders VALUES (?1, ?2, ?3)", stack, purpose, sealed)
+                    }));
+                }
             }
-            Ok(transaction.commit()?)
-        })
+        }
+        let changes_records = !changes.is_empty();
+        statements.extend(changes.into_iter().map(|(name, count)| {
+            sql!("INSERT INTO stacks VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET serial = stacks.serial + ?2", name, count)
+        }));
+        statements.extend(self.history.filter(|_| ends).into_iter().flat_map(prune));
+        self.connection.writing(|connection| connection.execute(&statements))?;
+        self.is_current &= !changes_records;
+        Ok(())
     }
 
     pub(crate) fn serial(&mut self, stack: &Stack) -> Result<u64, StoreError> {
-        let serial =
-            self.connection
-                .query_row("SELECT serial FROM stacks WHERE name = ?", [stack.as_str()], |row| row.get(0));
-        Ok(serial.optional().map_err(StoreError::sql)?.map_or(0, i64::unsigned_abs))
+        let serials = self
+            .connection
+            .collect(&sql!("SELECT serial FROM stacks WHERE name = ?1", stack.as_str()), |row| {
+                row[0].integer()
+            })?;
+        Ok(serials.first().map_or(0, |serial| serial.unsigned_abs()))
     }
 
     pub(crate) fn ordered(&mut self, purpose: Purpose) -> Result<Vec<Stack>, StoreError> {
-        attempt(|| {
-            let mut select = self
-                .connection
-                .prepare_cached("SELECT stack FROM orders WHERE purpose = ? ORDER BY stack")?;
-            let names = select.query_map([purpose.as_str()], |row| row.get::<_, String>(0))?;
-            names.map(|name| Ok(serde_json::from_value(name?.into())?)).collect()
-        })
+        let select = sql!("SELECT stack FROM orders WHERE purpose = ?1 ORDER BY stack", purpose.as_str());
+        self.connection
+            .collect(&select, |row| serde_json::from_value(row[0].text()?.into()).map_err(StoreError::json))
     }
 
     pub(crate) fn order(&mut self, stack: &Stack, purpose: Purpose) -> Result<Option<Vec<u8>>, StoreError> {
-        let select = "SELECT sealed FROM orders WHERE stack = ? AND purpose = ?";
-        let sealed = self.connection.query_row(select, [stack.as_str(), purpose.as_str()], |row| row.get(0));
-        sealed.optional().map_err(StoreError::sql)
+        let select = sql!(
+            "SELECT sealed FROM orders WHERE stack = ?1 AND purpose = ?2",
+            stack.as_str(),
+            purpose.as_str()
+        );
+        Ok(self.connection.collect(&select, |row| Ok(row[0].bytes()?.to_vec()))?.pop())
     }
 
     pub(crate) fn states(&mut self, controller: &str) -> Result<Vec<Vec<u8>>, StoreError> {
-        attempt(|| {
-            let mut select = self
-                .connection
-                .prepare_cached("SELECT sealed FROM states WHERE controller = ? ORDER BY name")?;
-            Ok(select.query_map([controller], |row| row.get(0))?.collect::<Result<_, _>>()?)
-        })
+        let select = sql!("SELECT sealed FROM states WHERE controller = ?1 ORDER BY name", controller);
+        self.connection.collect(&select, |row| Ok(row[0].bytes()?.to_vec()))
     }
 
     pub(crate) fn snapshot(&mut self) -> Result<Arc<Snapshot>, StoreError> {
-        attempt(|| {
-            let transaction = self.connection.transaction()?;
-            let serials: BTreeMap<String, u64> = transaction
-                .prepare("SELECT name, serial FROM stacks")?
-                .query_map([], |row| Ok((row.get(0)?, row.get(1).map(i64::unsigned_abs)?)))?
-                .collect::<Result<_, _>>()?;
-            if serials == self.latest.serials {
-                return Ok(self.latest.clone());
+        if self.is_current {
+            return Ok(self.latest.clone());
+        }
+        let (sealer, latest) = (&self.sealer, &mut self.latest);
+        self.connection.reading(|connection| {
+            let serial = |row: &[Cell]| Ok((row[0].text()?.to_owned(), row[1].integer()?.unsigned_abs()));
+            let serials =
+                BTreeMap::from_iter(connection.collect(&sql!("SELECT name, serial FROM stacks"), serial)?);
+            if serials != latest.serials {
+                *latest = Arc::default();
+                let select = sql!("SELECT body, sealed FROM records ORDER BY stack, address");
+                *latest = Arc::new(Snapshot {
+                    records: connection.collect(&select, |row| get_record(sealer, row))?,
+                    serials,
+                });
             }
-            let mut statement =
-                transaction.prepare("SELECT body, sealed FROM records ORDER BY stack, address")?;
-            let (mut rows, mut records) = (statement.query([])?, Vec::new());
-            while let Some(row) = rows.next()? {
-                let mut record: Record = serde_json::from_str(&row.get::<_, String>(0)?)?;
-                if let Some(sealed) = row.get::<_, Option<Vec<u8>>>(1)? {
-                    let Sealed { fields, secrets } =
-                        serde_json::from_slice(&self.sealer.unseal(&sealed).map_err(Fault)?)?;
-                    record.baseline.spec.extend(fields);
-                    record.secrets = secrets;
-                }
-                records.push(record);
-            }
-            self.latest = Arc::new(Snapshot { records, serials });
-            Ok(self.latest.clone())
-        })
+            Ok(())
+        })?;
+        self.is_current = self.history.is_some();
+        Ok(self.latest.clone())
     }
 
     pub(crate) fn operations(&mut self, filter: &OperationFilter) -> Result<Vec<Operation>, StoreError> {
-        attempt(|| {
-            let mut select = self.connection.prepare_cached(
-                "SELECT body FROM operations
-                 WHERE (?1 IS NULL OR id = ?1) AND (?2 IS NULL OR stack = ?2) AND (?3 IS NULL OR address = ?3)
-                 ORDER BY seq DESC LIMIT ?4",
-            )?;
-            let mut entries = self
-                .connection
-                .prepare_cached("SELECT time, message FROM journal WHERE operation = ? ORDER BY seq")?;
-            let limit = filter.limit.unwrap_or(u32::MAX);
-            let bodies = select
-                .query_map(params![filter.id, filter.stack, filter.address, limit], |row| {
-                    row.get::<_, String>(0)
-                })?;
-            bodies
-                .map(|body| {
-                    let mut operation: Operation = serde_json::from_str(&body?)?;
-                    let lines = entries
-                        .query_map([&operation.id], |row| Ok(JournalEntry::new(row.get(0)?, row.get(1)?)))?;
-                    operation.journal = lines.collect::<Result<_, _>>()?;
-                    Ok(operation)
-                })
-                .collect()
-        })
+        let select = sql!(
+            "SELECT chosen.id, body, time, message FROM (
+                 SELECT seq, id, body FROM operations
+                 WHERE id = COALESCE(?1, id) AND stack = COALESCE(?2, stack) AND address = COALESCE(?3, address)
+                 ORDER BY seq DESC LIMIT ?4
+             ) AS chosen JOIN journal ON operation = chosen.id ORDER BY chosen.seq DESC, journal.seq",
+            filter.id.clone(),
+            filter.stack.clone(),
+            filter.address.clone(),
+            i64::from(filter.limit.unwrap_or(u32::MAX)),
+        );
+        let mut operations: Vec<Operation> = Vec::new();
+        self.connection.query(&select, &mut |row| {
+            let (id, line) =
+                (row[0].text()?, JournalEntry::new(row[2].text()?.to_owned(), row[3].text()?.to_owned()));
+            match operations.last_mut().filter(|last| last.id == id) {
+                Some(last) => last.journal.push(line),
+                None => operations.push_mut(parse(&row[1])?).journal = vec![line],
+            }
+            Ok(())
+        })?;
+        Ok(operations)
     }
 }
 
-fn put_record(transaction: &Transaction<'_>, sealer: &Sealer, record: &Record) -> Result<(), Fault> {
-    let mut open = record.clone();
-    let fields =
-        record.secret_fields.iter().filter_map(|field| open.baseline.spec.remove_entry(field)).collect();
-    let hidden = Sealed { fields, secrets: std::mem::take(&mut open.secrets) };
-    let sealed = if hidden.fields.is_empty() && hidden.secrets.is_empty() {
-        None
+/// A name is only a key, and PostgreSQL indexes none of more than about 2,700 bytes.
+fn short(name: &str) -> String {
+    if name.len() <= 1024 {
+        name.to_owned()
     } else {
-        Some(sealer.seal(&serde_json::to_vec(&hidden)?).map_err(Fault)?)
-    };
-    transaction
-        .prepare_cached(
-            "INSERT INTO records VALUES (?, ?, ?, ?)
-             ON CONFLICT (stack, address) DO UPDATE SET body = excluded.body, sealed = excluded.sealed",
-        )?
-        .execute(params![
-            record.stack.as_str(),
-            record.address.to_string(),
-            serde_json::to_string(&open)?,
-            sealed
-        ])?;
-    Ok(())
+        hex::encode(digest::digest(&digest::SHA256, name.as_bytes()))
+    }
 }
 
-fn journal(transaction: &Transaction<'_>, operation: &Operation, message: &str) -> Result<(), Fault> {
+fn put_record(sealer: &Sealer, record: &Record) -> Result<Statement, StoreError> {
+    let (body, sealed) = if record.secret_fields.is_empty() && record.secrets.is_empty() {
+        (encode(record)?, None)
+    } else {
+        let mut open = record.clone();
+        let fields =
+            record.secret_fields.iter().filter_map(|field| open.baseline.spec.remove_entry(field)).collect();
+        let hidden = Sealed { fields, secrets: std::mem::take(&mut open.secrets) };
+        let is_needed = !hidden.fields.is_empty() || !hidden.secrets.is_empty();
+        (encode(&open)?, is_needed.then(|| sealer.seal(encode(&hidden)?.as_bytes())).transpose()?)
+    };
+    Ok(sql!(
+        "INSERT INTO records VALUES (?1, ?2, ?3, ?4)
+         ON CONFLICT (stack, address) DO UPDATE SET body = excluded.body, sealed = excluded.sealed",
+        record.stack.as_str(),
+        record.address.to_string(),
+        body,
+        sealed,
+    ))
+}
+
+fn get_record(sealer: &Sealer, row: &[Cell]) -> Result<Record, StoreError> {
+    let mut record: Record = parse(&row[0])?;
+    if row[1] != Cell::Null {
+        let Sealed { fields, secrets } =
+            serde_json::from_slice(&sealer.unseal(row[1].bytes()?)?).map_err(StoreError::json)?;
+        record.baseline.spec.extend(fields);
+        record.secrets = secrets;
+    }
+    Ok(record)
+}
+
+/// There is one writer, so the next number is one more than the last.
+fn journal(operation: &Operation, message: &str) -> Result<[Statement; 2], StoreError> {
     let Operation { id, stack, address, state, .. } = operation;
-    transaction
-        .prepare_cached(
-            "INSERT INTO operations (id, stack, address, state, body) VALUES (?, ?, ?, ?, ?)
-             ON CONFLICT (id) DO UPDATE SET state = excluded.state, body = excluded.body",
-        )?
-        .execute(params![
-            id,
-            stack.as_str(),
-            address.to_string(),
-            state.as_str(),
-            serde_json::to_string(operation)?
-        ])?;
-    let mut append =
-        transaction.prepare_cached("INSERT INTO journal (operation, time, message) VALUES (?, ?, ?)")?;
-    append.execute(params![id, timestamp(), message])?;
-    Ok(())
+    let put = sql!(
+        "INSERT INTO operations VALUES ((SELECT COALESCE(MAX(seq), 0) + 1 FROM operations), ?1, ?2, ?3, ?4, ?5)
+         ON CONFLICT (id) DO UPDATE SET state = excluded.state, body = excluded.body",
+        id.as_str(),
+        stack.as_str(),
+        address.to_string(),
+        state.as_str(),
+        encode(operation)?,
+    );
+    Ok([
+        put,
+        sql!(
+            "INSERT INTO journal VALUES ((SELECT COALESCE(MAX(seq), 0) + 1 FROM journal), ?1, ?2, ?3)",
+            id.as_str(),
+            timestamp(),
+            message
+        ),
+    ])
+}
+
+/// Drops all but the newest operations. Recovery goes by the records, and never by these.
+fn prune(kept: u32) -> [Statement; 2] {
+    macro_rules! old {
+        () => {
+            " FROM operations WHERE seq <= (SELECT MAX(seq) FROM operations) - ?1 AND state <> 'running'"
+        };
+    }
+    [concat!("DELETE FROM journal WHERE operation IN (SELECT id", old!(), ")"), concat!("DELETE", old!())]
+        .map(|text| sql!(text, i64::from(kept)))
 }

@@ -1,9 +1,9 @@
 //! What can go wrong with a store.
 
-use std::path::Path;
+use std::{io::ErrorKind, path::Path};
 
 /// A failure to open, read or write the store.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
     /// Another live process is writing.
@@ -14,34 +14,46 @@ pub enum StoreError {
     TooNew(u32),
     /// The key is missing, or is not the one that sealed the data.
     #[error(
-        "{0}. Restore `sealing.key` or `[store] sealing_key`; failing that, move the state folder away, \
+        "{0}. Restore `sealing.key` or `[store] sealing_key`; failing that, start a new store, \
          and the next apply finds its resources by their marks"
     )]
     Key(String),
     /// The store was opened for reading.
     #[error("the store is open for reading only")]
     ReadOnly,
-    /// The database or the disk failed.
+    /// The database cannot be reached, or takes no writes, for now.
+    #[error("the store's database is away: {0}")]
+    Away(String),
+    /// This process may write no more: another has taken over, or it has closed the store.
+    #[error("this process no longer leads: {0}")]
+    Deposed(String),
+    /// The disk is full, or has failed.
+    #[error("the store cannot be written: {0}. Its disk is full or failing; make room, and try again")]
+    Disk(String),
+    /// What is stored cannot be read.
+    #[error(
+        "the store is damaged: {0}. Bring a backup back with `drover store restore --force`; or move it away, \
+         and the next apply finds its resources by their marks"
+    )]
+    Damaged(String),
+    /// What was asked would lose something, so nothing was done.
+    #[error("{0}")]
+    Refused(String),
+    /// Something else has failed.
     #[error("the store failed: {0}")]
     Failed(String),
 }
 
 impl StoreError {
     pub(crate) fn io(path: &Path, error: &std::io::Error) -> Self {
-        Self::Failed(format!("{}: {error}", path.display()))
-    }
-
-    pub(crate) fn sql(error: rusqlite::Error) -> Self {
-        use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
-        match error.sqlite_error_code() {
-            Some(DatabaseCorrupt | NotADatabase) => Self::Failed(format!(
-                "{error}. Restore the state folder; or move it away, and the next apply finds its resources by their marks"
-            )),
-            _ => Self::Failed(error.to_string()),
-        }
+        let is_full = matches!(
+            error.kind(),
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge
+        );
+        (if is_full { Self::Disk } else { Self::Failed })(format!("{}: {error}", path.display()))
     }
 
     pub(crate) fn json(error: serde_json::Error) -> Self {
-        Self::Failed(format!("a row cannot be read: {error}"))
+        Self::Damaged(format!("a row cannot be read: {error}"))
     }
 }

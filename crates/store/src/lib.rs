@@ -1,81 +1,48 @@
-//! The journal and the records, in SQLite.
+//! The journal and the records, in SQLite or, with the feature `postgres`, in PostgreSQL.
 //!
-//! A [`Store`] lives in a state folder: `drover.db`, `sealing.key` and `lock`. One thread owns the
-//! connection and commits what has queued up as one transaction, so a hundred operations that
-//! journal at once share one sync to disk.
+//! One thread owns the connection and commits what has queued up as one transaction, so a hundred
+//! operations that journal at once share one sync to disk.
 
+mod backup;
 mod database;
 mod error;
+mod items;
 mod lock;
+mod options;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod schema;
 mod seal;
+mod sql;
+mod sqlite;
+mod tenure;
 mod writer;
 
 use std::{
     io::{BufReader, BufWriter},
-    path::{Path, PathBuf},
+    path::Path,
     sync::{Arc, Mutex, PoisonError},
 };
 
-use drover_core::{Operation, OperationState, Secret, Stack};
+use drover_core::{Operation, OperationState, Stack};
 use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{database::Database, lock::Lock, seal::Sealer, writer::Writer};
+#[cfg(feature = "postgres")]
+pub use crate::postgres::PostgresConfig;
 pub use crate::{
-    database::{OperationFilter, Purpose, Snapshot, Write},
+    backup::Staged,
     error::StoreError,
+    items::{OperationFilter, Purpose, Snapshot, Write},
+    options::StoreOptions,
 };
-
-/// How to open a store on disk.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct StoreOptions {
-    folder: PathBuf,
-    sealing_key: Option<Secret>,
-}
-
-impl StoreOptions {
-    /// The store in the state folder `folder`.
-    pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), sealing_key: None }
-    }
-
-    /// Seals secrets with `key`, and not with a key file in the state folder.
-    #[must_use]
-    pub fn sealing_key(mut self, key: Secret) -> Self {
-        self.sealing_key = Some(key);
-        self
-    }
-
-    /// Opens the store for writing, making it if need be, and takes its lock. The operating system
-    /// holds the lock for the process, so it ends with the process however that ends.
-    pub fn open(&self) -> Result<Store, StoreError> {
-        lock::make_folder(&self.folder)?;
-        let lock = Lock::take(&self.folder)?;
-        let sealer = self.sealer();
-        let database = Database::open_for_writing(&self.folder.join(DATABASE), sealer.clone())?;
-        Ok(Store::new(Backend::Thread(Writer::start(database, Some(lock))?), sealer, None))
-    }
-
-    /// Opens the store for reading. It takes no lock, and a store that does not exist reads as empty.
-    pub fn open_read_only(&self) -> Result<Store, StoreError> {
-        let sealer = self.sealer();
-        let database = Database::open_for_reading(&self.folder.join(DATABASE), sealer.clone())?;
-        Ok(Store::new(Backend::Thread(Writer::start(database, None)?), sealer, Some(self.folder.clone())))
-    }
-
-    /// The state folder.
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
-    fn sealer(&self) -> Arc<Sealer> {
-        Arc::new(
-            self.sealing_key.as_ref().map_or_else(|| Sealer::from_folder(&self.folder), Sealer::from_secret),
-        )
-    }
-}
-
-const DATABASE: &str = "drover.db";
+use crate::{
+    database::Database,
+    seal::Sealer,
+    sqlite::Sqlite,
+    tenure::Tenure,
+    writer::{Title, Writer},
+};
 
 /// A handle on the journal and the records. Clones share one store, which closes with the last.
 #[derive(Clone)]
@@ -84,8 +51,9 @@ pub struct Store(Arc<Inner>);
 struct Inner {
     backend: Backend,
     sealer: Arc<Sealer>,
-    /// The state folder, if this store only reads it.
-    read_only: Option<PathBuf>,
+    tenure: Tenure,
+    /// Where it is, if this handle only reads it.
+    read_only: Option<StoreOptions>,
 }
 
 enum Backend {
@@ -95,8 +63,15 @@ enum Backend {
 }
 
 impl Store {
-    fn new(backend: Backend, sealer: Arc<Sealer>, read_only: Option<PathBuf>) -> Self {
-        Self(Arc::new(Inner { backend, sealer, read_only }))
+    fn start(
+        database: Database,
+        title: Title,
+        tenure: Tenure,
+        sealer: Arc<Sealer>,
+        read_only: Option<StoreOptions>,
+    ) -> Result<Self, StoreError> {
+        let backend = Backend::Thread(Writer::start(database, title, tenure.clone())?);
+        Ok(Self(Arc::new(Inner { backend, sealer, tenure, read_only })))
     }
 
     /// Opens the store in `folder` for writing; see [`StoreOptions::open`].
@@ -107,7 +82,39 @@ impl Store {
     /// A store that lasts as long as its handles, for tests and simulations.
     pub fn in_memory() -> Result<Self, StoreError> {
         let sealer = Arc::new(Sealer::ephemeral()?);
-        Ok(Self::new(Backend::Inline(Mutex::new(Database::in_memory(sealer.clone())?)), sealer, None))
+        let database =
+            Database::for_writing(Box::new(Sqlite::in_memory()?), sealer.clone(), options::DEFAULT_HISTORY)?;
+        Ok(Self(Arc::new(Inner {
+            backend: Backend::Inline(database.into()),
+            sealer,
+            tenure: Tenure::new(),
+            read_only: None,
+        })))
+    }
+
+    /// Gives its lock up now, whatever clones there are. It blocks while what is queued gets one more try.
+    pub fn close(&self) {
+        if let Backend::Thread(writer) = &self.0.backend {
+            writer.stop();
+        }
+    }
+
+    /// Ends, with the reason, once this process may write no more. Shut its engine down then, and stand by again.
+    pub async fn deposed(&self) -> StoreError {
+        self.0.tenure.ended().await
+    }
+
+    /// Why nothing can be written at the moment.
+    #[doc(hidden)]
+    pub fn trouble(&self) -> Option<StoreError> {
+        self.0.tenure.trouble()
+    }
+
+    /// Drives `work` only while nobody else can be leading. So a request that has waited for its turn,
+    /// or in a process that was frozen, does not leave after a takeover.
+    #[doc(hidden)]
+    pub async fn while_leading<T>(&self, work: impl Future<Output = T>) -> Result<T, StoreError> {
+        self.0.tenure.guard(work).await
     }
 
     /// Whether this handle may write.
@@ -115,7 +122,7 @@ impl Store {
         self.0.read_only.is_none()
     }
 
-    /// Makes `writes` durable, all or none. Dropping the future does not withdraw them.
+    /// Makes `writes` durable, all or none. It waits while the database is away. Dropping the future does not withdraw them.
     #[doc(hidden)]
     pub async fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         match &self.0.backend {
@@ -129,7 +136,7 @@ impl Store {
 
     async fn read<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&mut Database) -> Result<T, StoreError> + Send + 'static,
+        query: impl Fn(&mut Database) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         match &self.0.backend {
             Backend::Thread(writer) => writer.read(query).await,
@@ -171,8 +178,15 @@ impl Store {
 
     /// The operations that `filter` selects, newest first.
     pub async fn operations(&self, filter: OperationFilter) -> Result<Vec<Operation>, StoreError> {
-        let mut operations = self.read(move |database| database.operations(&filter)).await?;
-        if self.0.read_only.as_deref().is_some_and(|folder| !Lock::is_held(folder)) {
+        let read_only = self.0.read_only.clone();
+        let (mut operations, is_abandoned) = (self.read(move |database| {
+            let operations = database.operations(&filter)?;
+            let any_runs = operations.iter().any(|operation| operation.state == OperationState::Running);
+            let holder = read_only.as_ref().filter(|_| any_runs).map(StoreOptions::holder).transpose()?;
+            Ok((operations, holder == Some(None)))
+        }))
+        .await?;
+        if is_abandoned {
             let orphans =
                 operations.iter_mut().filter(|operation| operation.state == OperationState::Running);
             orphans.for_each(|operation| operation.state = OperationState::Interrupted);

@@ -47,12 +47,17 @@ impl Lock {
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
             }
         }
-        let pid = std::fs::read_to_string(&path).ok().and_then(|text| text.parse::<u32>().ok());
-        Err(StoreError::Locked(pid.map_or("another process".to_owned(), |pid| format!("process {pid}"))))
+        Err(StoreError::Locked(Self::name(&path)))
     }
 
-    pub(crate) fn is_held(folder: &Path) -> bool {
-        File::open(folder.join(FILE))
-            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    fn name(path: &Path) -> String {
+        let pid = std::fs::read_to_string(path).ok().and_then(|text| text.parse::<u32>().ok());
+        pid.map_or("another process".to_owned(), |pid| format!("process {pid}"))
+    }
+
+    pub(crate) fn holder(folder: &Path) -> Option<String> {
+        let path = folder.join(FILE);
+        matches!(File::open(&path).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock))
+            .then(|| Self::name(&path))
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Sealer {
     text: OnceLock<Secret>,
 }
 
-fn random<const N: usize>() -> Result<[u8; N], StoreError> {
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], StoreError> {
     let mut bytes = [0; N];
     rand::fill(&mut bytes)
         .map_err(|_| StoreError::Failed("the system gives no random numbers".to_owned()))?;

@@ -64,7 +64,7 @@ fn the_address_moves_though_the_api_server_is_reached_through_it_and_its_holder_
     assert_eq!(rig.served(MIRROR), endpoint);
     slice("application", "192.0.2.66");
     rig.initialised("cp-2");
-    let replica = rig.replica();
+    let replica = rig.sandbox.twin();
     let standby = replica.supervise("run");
     rig.until(1, || replica.logged("standing by").len());
     rig.settle();

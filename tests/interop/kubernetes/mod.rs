@@ -61,15 +61,6 @@ impl Rig {
         self.sandbox.append("drover.toml", &format!("{metal}{often}[kubernetes]\n{own}\n{kubernetes}"));
     }
 
-    /// Another replica's folder, with the same config and a store of its own.
-    fn replica(&self) -> Sandbox {
-        let replica = Sandbox::new();
-        ["drover.toml", "ca.pem", "kubeconfig"]
-            .iter()
-            .for_each(|name| replica.write(name, self.sandbox.read(name)));
-        replica
-    }
-
     /// Stops a supervisor as its pod would be stopped.
     fn stop(&self, mut supervisor: Supervisor) {
         signal(&supervisor.child, "TERM");

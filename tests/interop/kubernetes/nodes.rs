@@ -196,7 +196,7 @@ fn only_the_holder_of_the_standard_lease_acts_and_it_hands_over() {
     rig.initialised("a");
 
     // A leader that was frozen past its term stands by.
-    let replica = rig.replica();
+    let replica = rig.sandbox.twin();
     let second = replica.supervise("run");
     rig.until(1, || replica.logged("standing by").len());
     signal(&first.child, "STOP");
@@ -212,4 +212,27 @@ fn only_the_holder_of_the_standard_lease_acts_and_it_hands_over() {
     rig.stop(first);
     let lease = rig.api.get(LEASE)["spec"].take();
     assert_eq!((&lease["holderIdentity"], &lease["leaseTransitions"]), (&json!(""), &json!(3)));
+}
+
+#[test]
+#[ignore = "needs etcd, kube-apiserver and PostgreSQL: run `just interop`"]
+fn the_lease_follows_the_leader_of_a_shared_store() {
+    let (rig, postgres) = (Rig::new(0), crate::interop::postgres::Postgres::start());
+    postgres.serve(&rig.sandbox);
+    let (first, twin) = (rig.sandbox.supervise("run"), rig.sandbox.twin());
+    let _second = twin.start("run", "standing by");
+    rig.until(1, || rig.sandbox.logged("leading").len());
+    assert!(twin.logged("Lease").is_empty());
+
+    signal(&first.child, "STOP");
+    rig.server("a");
+    rig.api.join("a", true, &json!({}));
+    rig.initialised("a");
+    signal(&first.child, "CONT");
+    rig.until(1, || rig.sandbox.logged("standing by: the supervisor").len());
+    rig.settle();
+    assert_eq!(
+        (twin.logged("leading").len(), &rig.api.get(LEASE)["spec"]["leaseTransitions"]),
+        (1, &json!(1))
+    );
 }

@@ -157,7 +157,7 @@ fn the_official_controllers_balancer_is_taken_over_only_on_request_and_any_repli
     rig.stop(supervisor);
 
     // Another replica deletes it and makes the next, of which the first one's store knows nothing.
-    let replica = rig.replica();
+    let replica = rig.sandbox.twin();
     let supervisor = replica.supervise("run");
     rig.withdraw("web");
     rig.expose("web", &json!({}), json!({}));

@@ -1,7 +1,11 @@
 //! Where a command's work is done: in its own process, or by a supervisor.
 
+use std::{cell::OnceCell, rc::Rc};
+
 use anyhow::Result;
-use drover_actors::{Builder, Engine, Error, Event, Events, Export, Fleet, FleetFilter, OperationFilter};
+use drover_actors::{
+    Builder, Engine, Error, Event, Events, Export, Fleet, FleetFilter, OperationFilter, Store, StoreError,
+};
 use drover_api::{Client, EventStream};
 use drover_core::{Operation, Redactor, Secret, Stack};
 use drover_http::Trust;
@@ -30,7 +34,11 @@ pub(super) struct Context {
     /// Those of the engine that this process starts, if it does.
     pub(super) pools: Pools,
     pub(super) json: bool,
+    pub(super) taken: Taken,
 }
+
+/// The store whose lock this process has taken.
+pub(super) type Taken = Rc<OnceCell<Store>>;
 
 impl Context {
     /// Takes the supervisor that `--addr` names, or else the one in the state folder, or else none.
@@ -70,13 +78,30 @@ impl Context {
                 (None, layers) => Backend::Alone(Box::new(Config::new(layers?, None)?)),
             }
         };
-        Ok(Self { backend, redactor: redactor.clone(), pools: config::pools(variables), json: global.json })
+        Ok(Self {
+            backend,
+            redactor: redactor.clone(),
+            pools: config::pools(variables),
+            json: global.json,
+            taken: Taken::default(),
+        })
     }
 
     /// An engine of this process. Only one that `writes` takes the store's lock.
     pub(super) fn engine(&self, config: &Config, writes: bool) -> Result<Builder> {
-        let store = if writes { config.store.open()? } else { config.store.open_read_only()? };
+        let store = if writes { self.take(config)? } else { config.store.open_read_only()? };
         Ok(config.engine(store, &self.pools).redactor(self.redactor.clone()))
+    }
+
+    fn take(&self, config: &Config) -> Result<Store> {
+        match config.store.open() {
+            Err(StoreError::Locked(holder)) if holder.starts_with("the supervisor") => {
+                anyhow::bail!(
+                    "{holder} leads, so nothing was done; go through it with `--addr`, or run this on its machine"
+                )
+            }
+            opened => Ok(opened.inspect(|store| drop(self.taken.set(store.clone())))?),
+        }
     }
 
     pub(super) async fn reader(&self, config: &Config) -> Result<Engine> {

@@ -9,7 +9,7 @@ use drover_core::Redactor;
 use drover_sim::{Options, Simulator};
 use serde_json::json;
 
-use super::supervise::{Source, Supervisor};
+use super::supervise::{self, Source};
 use crate::{cli::Cli, config::variables::Variables, render::say};
 
 const TOKEN: &str = "demo@pve!demo=not-a-real-secret";
@@ -55,7 +55,7 @@ pub(super) async fn run(keep: bool, redactor: &Redactor) -> Result<ExitCode> {
             .map(|word| if word.ends_with(".yaml") { folder.path().join(word) } else { word.into() });
         let mut cli = Cli::try_parse_from(words)?;
         (cli.global.config, cli.global.addr) = (Some(config.clone()), None);
-        let code = Box::pin(super::run(cli, &variables, redactor)).await?;
+        let code = Box::pin(super::dispatch(cli, &variables, redactor, &Default::default())).await?;
         ensure!(code == ExitCode::SUCCESS, "the demo stopped at `{line}`");
         Ok(())
     };
@@ -140,15 +140,19 @@ async fn serve(config: &Path, redactor: &Redactor) -> Result<ExitCode> {
     )?;
     let variables = Variables::new();
     let cloud = crate::cli::CloudArgs::default();
-    let supervisor =
-        Supervisor::start(Source { file: Some(config), cloud: &cloud, variables: &variables, redactor })
-            .await?;
-    say(format_args!(
-        "\nThe fleet stays up under a supervisor until Ctrl-C.\n\n  Page:  {}\n  Token: {token}\n\n\
+    let invite = |url: Option<&str>| {
+        say(format_args!(
+            "\nThe fleet stays up under a supervisor until Ctrl-C.\n\n  Page:  {}\n  Token: {token}\n\n\
          In another terminal, while you watch the page:\n\n  cd {}\n  drover apply -f demo.yaml --var webs=5\n  drover scale workers 7",
-        supervisor.url.as_deref().unwrap_or_default(),
-        config.parent().unwrap_or(config).display()
-    ));
-    supervisor.serve(Duration::ZERO).await;
+            url.unwrap_or_default(),
+            config.parent().unwrap_or(config).display()
+        ))
+    };
+    supervise::run(
+        Source { file: Some(config), cloud: &cloud, variables: &variables, redactor },
+        Duration::ZERO,
+        invite,
+    )
+    .await?;
     Ok(ExitCode::SUCCESS)
 }

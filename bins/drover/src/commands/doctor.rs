@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use drover_actors::{Status, Store};
+use drover_actors::{Status, Store, StoreError};
 use drover_core::{Check, Redactor, Verdict};
 use drover_pools::Pools;
 use serde::Serialize;
@@ -29,7 +29,7 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
         Backend::Alone(config) => {
             config.require_provider()?;
             let mut own = vec![
-                Check::new("config", Verdict::Ok, "valid; no supervisor is running"),
+                Check::new("config", Verdict::Ok, "valid; no supervisor is running here"),
                 store(config).await,
             ];
             match &config.api {
@@ -38,7 +38,8 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
                     own.extend(errors.iter().map(|error| Check::new("api", Verdict::Failed, one_line(error))))
                 }
             }
-            for (name, (_, request)) in &config.policies {
+            #[cfg(feature = "plugins")]
+            for (name, request) in &config.policies {
                 let started = async { crate::providers::HOST.analyzer(request.clone())?.start().await }.await;
                 own.push(match started {
                     Ok(()) => {
@@ -48,9 +49,11 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
                 });
             }
             // Its credentials are often only the pod's.
-            let errors = config.kubernetes().err();
+            #[cfg(feature = "kubernetes")]
             own.extend(
-                errors
+                config
+                    .kubernetes()
+                    .err()
                     .iter()
                     .flat_map(|errors| errors.iter())
                     .map(|error| Check::new("kubernetes", Verdict::Warning, one_line(error))),
@@ -74,6 +77,7 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
             });
             let mut own: Vec<Check> =
                 [supervisor(client.name(), &status)].into_iter().chain(refused).collect();
+            own.extend(status.store_error.iter().map(|cause| Check::new("store", Verdict::Failed, cause)));
             let config = Layers::read(global.config.as_deref(), variables, redactor)
                 .and_then(|layers| Config::new(layers, None));
             // Only a warning: the supervisor may have variables and files that its caller lacks.
@@ -118,16 +122,19 @@ fn one_line(error: &drover_plan::Diagnostic) -> String {
 }
 
 async fn store(config: &Config) -> Check {
-    let folder = config.store.folder();
-    match async { config.store.open_read_only()?.snapshot().await }.await {
-        Ok(_) if !folder.exists() => {
-            Check::new("store", Verdict::Ok, format!("the first apply makes {}", folder.display()))
+    let store = &config.store;
+    match async { Ok::<_, StoreError>((store.check()?, store.open_read_only()?.snapshot().await?)) }.await {
+        Ok(_) if !store.is_shared() && !store.folder().exists() => {
+            Check::new("store", Verdict::Ok, format!("the first apply makes {store}"))
         }
-        Ok(snapshot) => Check::new(
-            "store",
-            Verdict::Ok,
-            format!("{} holds {} records", folder.display(), snapshot.records.len()),
-        ),
+        Ok((holder, snapshot)) => {
+            let held = holder.map(|holder| format!("; {holder} has its lock")).unwrap_or_default();
+            Check::new(
+                "store",
+                Verdict::Ok,
+                format!("{store} holds {} records{held}", snapshot.records.len()),
+            )
+        }
         Err(error) => Check::new("store", Verdict::Failed, error),
     }
 }

@@ -7,9 +7,12 @@ pub(crate) mod doctor;
 mod draft;
 mod follow;
 mod inspect;
+#[cfg(feature = "plugins")]
 mod plugins;
 mod pools;
 mod schema;
+mod settle;
+mod store;
 mod supervise;
 mod wait;
 
@@ -20,8 +23,8 @@ use clap::CommandFactory;
 use drover_core::Redactor;
 
 use self::{
-    context::Context,
-    supervise::{Source, Supervisor},
+    context::{Context, Taken},
+    supervise::Source,
 };
 use crate::{
     cli::{Cli, Command},
@@ -29,10 +32,23 @@ use crate::{
     render,
 };
 
-pub(crate) async fn run(
+/// Carries out the one command of this process.
+pub(crate) async fn run(cli: Cli, variables: &Variables, redactor: &Redactor) -> Result<ExitCode> {
+    let taken = Taken::default();
+    let outcome = dispatch(cli, variables, redactor, &taken).await;
+    // First, so that a plugin's last answers can still be stored.
+    #[cfg(feature = "plugins")]
+    crate::providers::HOST.close().await;
+    // The actors may outlive this, and a lease that is not given up has to be waited out.
+    taken.get().into_iter().for_each(drover_actors::Store::close);
+    outcome
+}
+
+async fn dispatch(
     Cli { command, global }: Cli,
     variables: &Variables,
     redactor: &Redactor,
+    taken: &Taken,
 ) -> Result<ExitCode> {
     let changes = matches!(
         command,
@@ -42,17 +58,15 @@ pub(crate) async fn run(
             | Command::Scale(_)
             | Command::Settle(_)
     );
-    let context = || Context::find(&global, variables, redactor, changes);
+    let context = || {
+        Context::find(&global, variables, redactor, changes)
+            .map(|context| Context { taken: taken.clone(), ..context })
+    };
     match command {
         Command::Run { drain_timeout, cloud } => {
-            let supervisor = Supervisor::start(Source {
-                file: global.config.as_deref(),
-                cloud: &cloud,
-                variables,
-                redactor,
-            })
-            .await?;
-            supervisor.serve(drain_timeout).await;
+            let source = Source { file: global.config.as_deref(), cloud: &cloud, variables, redactor };
+            let led = supervise::run(source, drain_timeout, |_| {}).await?;
+            led.into_iter().for_each(|store| drop(taken.set(store)));
             Ok(ExitCode::SUCCESS)
         }
         Command::Plan(arguments) => context()?.plan(&arguments).await,
@@ -69,7 +83,9 @@ pub(crate) async fn run(
         Command::Scale(arguments) => context()?.scale(arguments).await,
         Command::Wait(arguments) => context()?.wait(arguments).await,
         Command::Settle(arguments) => context()?.settle(arguments).await,
+        #[cfg(feature = "plugins")]
         Command::Plugins => plugins::list(&global, variables, redactor),
+        Command::Store(action) => store::run(action, &global, variables, redactor).await,
         Command::Doctor => doctor::run(&global, variables, redactor).await,
         Command::Demo { .. } if global.json => bail!("the demo is for reading, and has no `--json`"),
         Command::Demo { keep } => demo::run(keep, redactor).await,

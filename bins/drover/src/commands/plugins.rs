@@ -1,16 +1,14 @@
-//! `plugins` and `settle`.
+//! `plugins`.
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use drover_actors::Settlement;
 use drover_core::{Redactor, text::printable};
 use drover_plugins::Resolved;
 use serde::Serialize;
 
-use super::context::{Backend, Context};
 use crate::{
-    cli::{Global, SettleArgs},
+    cli::Global,
     config::{Config, layers::Layers, variables::Variables},
     providers::HOST,
     render::{self, note, say, tables::table},
@@ -52,25 +50,4 @@ pub(super) fn list(global: &Global, variables: &Variables, redactor: &Redactor) 
     }
     missing.iter().for_each(note);
     Ok(if missing.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-impl Context {
-    pub(super) async fn settle(&self, arguments: SettleArgs) -> Result<ExitCode> {
-        let settlement = Settlement::new(arguments.resource, arguments.id);
-        let operation = match &self.backend {
-            Backend::Supervisor(client) => client.settle(&settlement).await?,
-            Backend::Alone(config) => self.engine(config, true)?.start().await?.settle(&settlement).await?,
-        };
-        let (stack, address) = (&operation.stack, &operation.address);
-        match &operation.resource_id {
-            _ if self.json => render::json(&operation)?,
-            Some(id) => {
-                say(format_args!("{stack}/{address} is {}. The next apply goes on with it.", printable(id)))
-            }
-            None => say(format_args!(
-                "{stack}/{address} does not exist. The next apply creates it, if it is still declared."
-            )),
-        }
-        Ok(ExitCode::SUCCESS)
-    }
 }

@@ -3,11 +3,14 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use drover_actors::{Engine, StoreError};
-use drover_api::{Client, Server};
+use drover_actors::{Engine, Store, StoreError};
+use drover_api::{Bound, Client, Server};
 use drover_core::{Redactor, Verdict};
-use drover_kube::Kubernetes;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::watch,
+    time::timeout,
+};
 
 use crate::{
     cli::CloudArgs,
@@ -34,105 +37,188 @@ impl Source<'_> {
     }
 }
 
-pub(super) struct Supervisor<'a> {
-    /// The page's address, if it listens on TCP.
-    pub(super) url: Option<String>,
+/// How long the actors get to journal where they stand. Past it, the next leader finds out by looking.
+const LAST_WORDS: Duration = Duration::from_secs(5);
+
+/// Supervises until SIGTERM or Ctrl-C, and then gives applies `drain` to finish. With a shared store it
+/// stands by whenever it does not lead. `leading` is told the page's address. Returns the store, if it ends as the leader.
+pub(super) async fn run(
+    source: Source<'_>,
+    drain: Duration,
+    leading: impl Fn(Option<&str>),
+) -> Result<Option<Store>> {
+    let (signals, hangups) = (Signals::catch()?, signal(SignalKind::hangup())?);
+    let config = source.load(None)?;
+    #[cfg(feature = "kubernetes")]
+    config.kubernetes()?;
+    let mut opened = (!config.store.is_shared()).then(|| open_file(&config)).transpose()?;
+    // Before the engine, which may resume an apply at once.
+    let (tcp, mut bound) = (config.api.clone()?, None);
+    if let Some(tcp) = tcp {
+        let check = tcp.diagnose();
+        bound = Some(
+            tcp.bind()
+                .await
+                .context("cannot listen on `[api] listen`; stop what has the port, or choose another")?,
+        );
+        if check.verdict != Verdict::Ok {
+            tracing::warn!("{}", check.detail);
+        }
+    }
+    let mut supervisor = Supervisor { source, config, bound, signals, hangups };
+    let led = loop {
+        let store = if let Some(store) = opened.take() { Some(store) } else { supervisor.stand_by().await? };
+        let Some(store) = store else { break None };
+        match supervisor.lead(&store, drain, &leading).await.inspect_err(|_| store.close())? {
+            Some(cause) => tracing::warn!("{cause}"),
+            None => break Some(store),
+        }
+        store.close();
+    };
+    tracing::info!("stopped");
+    Ok(led)
+}
+
+fn open_file(config: &Config) -> Result<Store> {
+    let folder = config.store.folder();
+    match config.store.open() {
+        Err(StoreError::Locked(holder)) if Client::local(folder)?.is_some() => {
+            bail!("a supervisor is running in {} already, as {holder}", folder.display())
+        }
+        other => Ok(other?),
+    }
+}
+
+struct Supervisor<'a> {
     source: Source<'a>,
     config: Config,
-    engine: Engine,
-    kubernetes: Option<Kubernetes>,
-    server: Server,
+    /// The port stays taken from one role to the next.
+    bound: Option<Bound>,
     signals: Signals,
     hangups: Signal,
 }
 
-impl<'a> Supervisor<'a> {
-    pub(super) async fn start(source: Source<'a>) -> Result<Self> {
-        let (signals, hangups) = (Signals::catch()?, signal(SignalKind::hangup())?);
-        let config = source.load(None)?;
-        let (folder, kubernetes) = (config.store.folder(), config.kubernetes()?);
-        let store = match config.store.open() {
-            Err(StoreError::Locked(holder)) if Client::local(folder)?.is_some() => {
-                bail!("a supervisor is running in {} already, as {holder}", folder.display())
-            }
-            other => other?,
-        };
-        // A wrong key or a damaged store shows here, and not at the first request.
-        store.snapshot().await?;
-        // Before the engine, which may resume an apply at once.
-        let tcp = config.api.clone()?;
-        let bound = match tcp.clone() {
-            Some(tcp) => Some(
-                tcp.bind()
-                    .await
-                    .context("cannot listen on `[api] listen`; stop what has the port, or choose another")?,
-            ),
-            None => None,
-        };
-        let pools = config::pools(source.variables);
-        let mut builder = config.engine(store, &pools).redactor(source.redactor.clone()).watch();
-        if let Some(kubernetes) = &kubernetes {
-            tracing::info!(config = %config.effective(), "the cloud controllers' settings");
-            builder = builder.controller(kubernetes.clone());
-        }
-        let engine = builder.start().await?;
-        let mut server = Server::with_pools(engine.clone(), pools);
-        server.listen_locally(folder).with_context(|| format!("cannot listen in {}", folder.display()))?;
-        let url = bound.map(|bound| server.listen(bound));
-        if let Some(check) = tcp.map(|tcp| tcp.diagnose()).filter(|check| check.verdict != Verdict::Ok) {
-            tracing::warn!("{}", check.detail);
-        }
-        let providers: Vec<String> = config.accounts().into_keys().collect();
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), providers = providers.join(","), state_dir = %folder.display(), url, "supervising");
-        Ok(Self { url, source, config, engine, kubernetes, server, signals, hangups })
+impl Supervisor<'_> {
+    fn url(&self) -> Option<&str> {
+        self.bound.as_ref().map(Bound::url)
     }
 
-    /// Serves until SIGTERM or Ctrl-C, and then gives applies `drain` to finish. A second signal ends that wait.
-    pub(super) async fn serve(mut self, drain: Duration) {
+    fn listen(&self, server: &mut Server) {
+        self.bound.iter().for_each(|bound| drop(server.listen(bound.clone())));
+        self.config.api.iter().flatten().for_each(|tcp| server.renew(tcp.clone()));
+    }
+
+    /// Waits for the store, and sends nothing to any provider meanwhile. `None` if it is told to stop.
+    async fn stand_by(&mut self) -> Result<Option<Store>> {
+        let (reason, url) = (watch::Sender::new("it is starting".to_owned()), self.url().map(str::to_owned));
+        let (mut server, options) =
+            (Server::standby(reason.subscribe()), self.config.store.clone().supervisor(self.url()));
+        self.listen(&mut server);
+        let tell = move |cause: &StoreError| {
+            let now = if let StoreError::Locked(holder) = cause {
+                format!("{holder} leads")
+            } else {
+                cause.to_string()
+            };
+            if reason.send_replace(now.clone()) != now {
+                tracing::info!(url, "standing by: {now}");
+            }
+        };
+        let opened = self.attend(&server, None, options.stand_by(tell)).await;
+        server.stop().await;
+        Ok(opened.transpose()?)
+    }
+
+    /// Returns why it leads no more, unless that is because it was told to stop.
+    async fn lead(
+        &mut self,
+        store: &Store,
+        drain: Duration,
+        leading: &impl Fn(Option<&str>),
+    ) -> Result<Option<StoreError>> {
+        // A record that cannot be read shows here, and not at the first request.
+        match store.snapshot().await {
+            Err(away @ StoreError::Away(_)) => return Ok(Some(away)),
+            other => drop(other?),
+        }
+        let (config, pools) = (&self.config, config::pools(self.source.variables));
+        let builder = config.engine(store.clone(), &pools).redactor(self.source.redactor.clone()).watch();
+        #[cfg(feature = "kubernetes")]
+        let kubernetes = config.kubernetes()?;
+        #[cfg(feature = "kubernetes")]
+        let builder = kubernetes.iter().fold(builder, |builder, kubernetes| {
+            tracing::info!(config = %config.effective(), "the cloud controllers' settings");
+            builder.controller(kubernetes.clone())
+        });
+        let (engine, folder) = (builder.start().await?, config.store.folder());
+        let mut server = Server::with_pools(engine.clone(), pools);
+        server.listen_locally(folder).with_context(|| format!("cannot listen in {}", folder.display()))?;
+        self.listen(&mut server);
+        let providers = Vec::from_iter(config.accounts().into_keys()).join(",");
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), providers, store = %config.store, url = self.url(), "supervising");
+        leading(self.url());
+
+        let deposed = self.attend(&server, Some(&engine), store.deposed()).await;
+        if deposed.is_none() {
+            tracing::info!("draining");
+            tokio::select! {
+                _ = timeout(drain, engine.drain()) => {}
+                _ = self.signals.next() => {}
+            }
+        }
+        let mut shutdown = std::pin::pin!(engine.shutdown());
+        if timeout(LAST_WORDS, &mut shutdown).await.is_err() {
+            store.close();
+            shutdown.await;
+        }
+        #[cfg(feature = "kubernetes")]
+        if let Some(kubernetes) = kubernetes {
+            kubernetes.resign().await;
+        }
+        server.stop().await;
+        Ok(deposed)
+    }
+
+    /// Answers signals until `event` comes. `None` if it is told to stop first.
+    async fn attend<T>(
+        &mut self,
+        server: &Server,
+        engine: Option<&Engine>,
+        event: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut event = std::pin::pin!(event);
         loop {
             tokio::select! {
-                _ = self.signals.next() => break,
-                _ = self.hangups.recv() => match self.reload().await {
+                came = &mut event => return Some(came),
+                _ = self.signals.next() => return None,
+                _ = self.hangups.recv() => match self.reload(server, engine).await {
                     Ok(()) => tracing::info!("reloaded the config"),
                     Err(error) => {
                         let cause = format!("{error:#}").replace("\n  help: ", "; ").replace('\n', ". ");
                         tracing::error!("the config was not reloaded, so the old one stays: {cause}");
-                        self.engine.note_config_error(&cause);
+                        engine.iter().for_each(|engine| engine.note_config_error(&cause));
                     }
                 },
             }
         }
-        tracing::info!("draining");
-        tokio::select! {
-            _ = tokio::time::timeout(drain, self.engine.drain()) => {}
-            _ = self.signals.next() => {}
-        }
-        self.engine.shutdown().await;
-        if let Some(kubernetes) = self.kubernetes {
-            kubernetes.resign().await;
-        }
-        self.server.stop().await;
-        tracing::info!("stopped");
     }
 
-    async fn reload(&mut self) -> Result<()> {
+    async fn reload(&mut self, server: &Server, engine: Option<&Engine>) -> Result<()> {
         let config = self.source.load(Some(&self.config))?;
-        ensure!(config.store == self.config.store, "`state_dir` and `[store]` change only with a restart");
-        ensure!(config.cluster == self.config.cluster, "`[kubernetes]` changes only with a restart");
-        let packs = |config: &Config| {
-            Vec::from_iter(
-                config.policies.iter().map(|(name, (settings, _))| (name.clone(), settings.clone())),
-            )
-        };
-        ensure!(packs(&config) == packs(&self.config), "`[policies]` change only with a restart");
+        if let Some(((key, _), _)) = config.fixed.iter().zip(&self.config.fixed).find(|(new, old)| new != old)
+        {
+            bail!("what is under `{key}` can change only with a restart");
+        }
         let tcp = config.api.clone()?;
         let alike = match (&tcp, self.config.api.clone()?) {
             (Some(new), Some(old)) => new.listens_like(&old),
             (new, old) => new.is_none() && old.is_none(),
         };
         ensure!(alike, "`[api] listen`, and whether it has TLS, change only with a restart");
-        self.engine.reconfigure(config.accounts()).await?;
-        tcp.into_iter().for_each(|tcp| self.server.renew(tcp));
+        if let Some(engine) = engine {
+            engine.reconfigure(config.accounts()).await?;
+        }
+        tcp.into_iter().for_each(|tcp| server.renew(tcp));
         self.config = config;
         Ok(())
     }

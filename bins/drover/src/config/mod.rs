@@ -1,18 +1,21 @@
 //! `drover.toml`, with what the environment adds to it.
 
 mod cloud;
+#[cfg(feature = "kubernetes")]
+mod cluster;
 mod discovery;
 pub(crate) mod layers;
+#[cfg(feature = "plugins")]
+mod plugins;
+mod store;
 pub(crate) mod variables;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use drover_actors::{Account, BUILT_IN, Builder, Controller, Engine, Store, StoreOptions};
 use drover_api::{ApiConfig, Tcp};
-use drover_core::{ErrorClass, Path, Problem, Provider, Secret, Shape, text::suggest, value::is_known};
-use drover_kube::{Kubernetes, KubernetesConfig};
+use drover_core::{ErrorClass, Path, Problem, Provider, Shape, text::suggest, value::is_known};
 use drover_plan::{Catalog, Diagnostic, Diagnostics};
-use drover_plugins::{PluginConfig, PluginKind, PolicyConfig, PolicyPack, Request};
 use drover_pools::Pools;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -22,7 +25,7 @@ use self::{
     discovery::DiscoverySettings,
     layers::{Layers, Origins},
 };
-use crate::providers::{HOST, TYPES};
+use crate::providers::TYPES;
 
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "each part is read on its own, so that one's errors hide no other's")]
@@ -30,21 +33,17 @@ struct Settings {
     /// The folder of the store, the sealing key and the local socket. The default is `.drover`, beside this file.
     state_dir: Option<PathBuf>,
     /// The store.
-    store: Option<StoreSettings>,
+    store: Option<store::StoreSettings>,
     /// The supervisor's HTTP API and web page.
     api: Option<ApiConfig>,
     /// The accounts to manage, each under the name by which manifests and records know it.
     providers: Option<BTreeMap<String, Value>>,
     /// The policy packs that every declared resource has to pass, each under a name.
-    policies: Option<BTreeMap<String, PolicyConfig>>,
+    #[cfg(feature = "plugins")]
+    policies: Option<BTreeMap<String, drover_plugins::PolicyConfig>>,
     /// Makes the supervisor a Kubernetes cluster's cloud controller.
-    kubernetes: Option<KubernetesConfig>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct StoreSettings {
-    /// Any text of 32 characters or more, to seal stored secrets with in place of a key file.
-    sealing_key: Option<Secret>,
+    #[cfg(feature = "kubernetes")]
+    kubernetes: Option<drover_kube::KubernetesConfig>,
 }
 
 /// A configuration that has been checked.
@@ -52,9 +51,13 @@ pub(crate) struct Config {
     pub(crate) store: StoreOptions,
     /// Only a supervisor needs this, so its errors stop no other command.
     pub(crate) api: Result<Option<Tcp>, Diagnostics>,
-    pub(crate) cluster: Option<KubernetesConfig>,
-    /// Each pack's settings, and what they ask for.
-    pub(crate) policies: BTreeMap<String, (PolicyConfig, Request)>,
+    #[cfg(feature = "kubernetes")]
+    cluster: Option<drover_kube::KubernetesConfig>,
+    /// What each pack's settings ask for.
+    #[cfg(feature = "plugins")]
+    pub(crate) policies: BTreeMap<String, drover_plugins::Request>,
+    /// The tables that only a restart takes up.
+    pub(crate) fixed: [(&'static str, Value); 4],
     providers: BTreeMap<String, Configured>,
     origins: Origins,
 }
@@ -71,14 +74,18 @@ impl Config {
     pub(crate) fn new(layers: Layers, previous: Option<&Self>) -> Result<Self, Diagnostics> {
         let state_dir = layers.state_dir();
         let Layers { mut tree, origins, mut problems, .. } = layers;
+        if let Some(problem) = left_out(&tree) {
+            return Err(origins.diagnose(problem).into());
+        }
         Shape::of::<Settings>().conform(&mut tree, &Path::default(), &mut problems);
         let providers = tree["providers"].as_object().into_iter().flatten().filter_map(|(name, settings)| {
             let previous = previous.and_then(|config| config.providers.get(name));
             Some((name.clone(), provider(name, settings.clone(), previous, &mut problems)?))
         });
         let providers = providers.collect();
-        let policies = policies(&tree["policies"], &mut problems);
-        let store = store(state_dir.unwrap_or_default(), &tree["store"], &mut problems);
+        #[cfg(feature = "plugins")]
+        let policies = plugins::policies(&tree["policies"], &mut problems);
+        let store = store::options(state_dir.unwrap_or_default(), &tree["store"], &mut problems);
 
         let (mut of_api, others): (Vec<Problem>, Vec<Problem>) =
             problems.into_iter().partition(|problem| problem.path.field() == "api");
@@ -90,53 +97,32 @@ impl Config {
         if !others.is_empty() {
             return Err([diagnose(others), diagnose(of_api)].concat().into());
         }
-        let cluster = Option::<KubernetesConfig>::deserialize(&tree["kubernetes"]);
-        let cluster = cluster
+        #[cfg(feature = "kubernetes")]
+        let cluster = Option::deserialize(&tree["kubernetes"])
             .map_err(|error| origins.diagnose(Problem::new("kubernetes", error.to_string(), "correct it")))?;
         Ok(Self {
             store,
             api: Diagnostics::check(diagnose(of_api)).map(|()| tcp),
+            #[cfg(feature = "kubernetes")]
             cluster,
             providers,
+            #[cfg(feature = "plugins")]
             policies,
+            fixed: ["state_dir", "store", "policies", "kubernetes"].map(|key| (key, tree[key].clone())),
             origins,
         })
     }
 
-    /// The plugins that it names, each with the table that does.
-    pub(crate) fn plugins(&self) -> Vec<(String, PluginKind, Request)> {
-        let providers = self.providers.iter().filter(|(_, one)| one.makings.0[0] == "plugin").filter_map(
-            |(name, one)| {
-                let request = PluginConfig::deserialize(&one.makings.0[1]).ok()?.request().ok()?;
-                Some((format!("providers.{name}"), PluginKind::Resource, request))
-            },
-        );
-        providers
-            .chain(self.policies.iter().map(|(name, (_, request))| {
-                (format!("policies.{name}"), PluginKind::Analyzer, request.clone())
-            }))
-            .collect()
-    }
-
-    /// The cloud controllers, if they are turned on.
-    pub(crate) fn kubernetes(&self) -> Result<Option<Kubernetes>, Diagnostics> {
-        let providers = self.providers.iter().map(|(name, one)| (name.as_str(), &*one.provider));
-        let made = self.cluster.as_ref().map(|config| Kubernetes::new(config, providers)).transpose();
-        Ok(made.map_err(|problem| self.origins.diagnose(within(&"kubernetes".into(), problem)))?)
-    }
-
-    /// The settings of the cloud controllers and of the providers, with the secrets masked.
-    pub(crate) fn effective(&self) -> Value {
-        let providers = self.providers.iter().map(|(name, one)| {
-            let mut settings = one.makings.0[1].clone();
-            settings["type"] = one.makings.0[0].clone();
-            let secret = settings.as_object_mut().into_iter().flatten().filter(|(key, _)| {
-                layers::SECRET_KEYS.iter().chain(&layers::PLUGIN_TABLES).any(|secret| key == secret)
-            });
-            secret.for_each(|(_, value)| *value = Secret::MASK.into());
-            (name, settings)
-        });
-        json!({"kubernetes": self.cluster, "providers": providers.collect::<Value>()})
+    /// Checks only what says where the store is, so that a backup needs no provider's token.
+    pub(crate) fn store_only(mut layers: Layers) -> Result<StoreOptions, Diagnostics> {
+        let others = ["providers", "policies", "kubernetes", "api"];
+        layers
+            .tree
+            .as_object_mut()
+            .into_iter()
+            .for_each(|tree| tree.retain(|key, _| !others.contains(&key.as_str())));
+        layers.problems.retain(|problem| !others.contains(&problem.path.field()));
+        Ok(Self::new(layers, None)?.store)
     }
 
     pub(crate) fn accounts(&self) -> BTreeMap<String, Account> {
@@ -146,11 +132,8 @@ impl Config {
     /// An engine with these providers, which tends `pools`.
     pub(crate) fn engine(&self, store: Store, pools: &Pools) -> Builder {
         let builder = Engine::builder(store).controller(pools.clone());
-        let pack = |request: &Request| Arc::new(PolicyPack::new(&HOST, request.clone()));
-        let builder = self
-            .policies
-            .iter()
-            .fold(builder, |builder, (name, (_, request))| builder.policy(name, pack(request)));
+        #[cfg(feature = "plugins")]
+        let builder = self.add_policies(builder);
         let builder = advice().fold(builder, |builder, (kind, advice)| builder.advise(&kind, &advice));
         self.accounts().into_iter().fold(builder, |builder, (name, account)| builder.account(&name, account))
     }
@@ -228,39 +211,30 @@ fn advice() -> impl Iterator<Item = (String, String)> {
     .chain([("*:*".to_owned(), "add a provider with `type = \"plugin\"` to drover.toml, whose `name` is what the token starts with".to_owned())])
 }
 
-/// A pack whose settings cannot be used is an error, and never a pack that is left out.
-fn policies(tables: &Value, problems: &mut Vec<Problem>) -> BTreeMap<String, (PolicyConfig, Request)> {
-    let packs = tables.as_object().into_iter().flatten().filter_map(|(name, settings)| {
-        let config = PolicyConfig::deserialize(settings)
-            .map_err(|error| Problem::new("path", error.to_string(), "correct this pack's settings"));
-        let pack = config.and_then(|config| Ok((config.request(name)?, config)));
-        let at = Path::from("policies").join(name);
-        let is_told = problems.iter().any(|problem| problem.path.keys().starts_with(at.keys()));
-        let (request, config) =
-            pack.map_err(|problem| problems.extend((!is_told).then(|| within(&at, problem)))).ok()?;
-        Some((name.clone(), (config, request)))
-    });
-    packs.collect()
+/// The first setting that needs a feature that this build lacks.
+fn left_out(tree: &Value) -> Option<Problem> {
+    let providers = tree["providers"].as_object().into_iter().flatten();
+    let plugin = providers
+        .filter(|(_, one)| one["type"] == "plugin")
+        .map(|(name, _)| vec!["providers", name, "type"])
+        .next();
+    let needs = [
+        ("kubernetes", cfg!(feature = "kubernetes"), vec!["kubernetes"]),
+        ("postgres", cfg!(feature = "postgres"), vec!["store", "url"]),
+        ("plugins", cfg!(feature = "plugins"), plugin.unwrap_or(vec!["policies"])),
+    ];
+    let (feature, _, keys) = needs
+        .into_iter()
+        .find(|(_, has, keys)| !has && !keys.iter().fold(tree, |value, key| &value[key]).is_null())?;
+    Some(Problem::new(
+        Path::from_iter(keys),
+        format!("this needs the feature `{feature}`, which this build lacks"),
+        "install Drover with its default features",
+    ))
 }
 
 fn within(section: &Path, problem: Problem) -> Problem {
     Problem::new(section.join(problem.path.field()), problem.message, problem.help)
-}
-
-fn store(folder: PathBuf, settings: &Value, problems: &mut Vec<Problem>) -> StoreOptions {
-    let options = StoreOptions::new(folder);
-    let Some(key) = StoreSettings::deserialize(settings).ok().and_then(|store| store.sealing_key) else {
-        return options;
-    };
-    if key.expose().len() < 32 && is_known(&key.expose().into()) {
-        let at = Path::from("store").join("sealing_key");
-        problems.push(Problem::new(
-            at,
-            "`sealing_key` is shorter than 32 characters",
-            "make one with `openssl rand -hex 32`",
-        ));
-    }
-    options.sealing_key(key)
 }
 
 fn provider(

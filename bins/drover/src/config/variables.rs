@@ -24,7 +24,7 @@ pub(super) struct Override {
 pub(super) fn providers(variables: &Variables) -> Vec<Override> {
     let get = |name: &str| variables.get(name).filter(|value| !value.trim().is_empty());
     let mut overrides = Vec::new();
-    for provider in &TYPES {
+    for provider in TYPES {
         let mut settings: BTreeMap<&str, (&str, String)> = BTreeMap::new();
         for (variable, key) in provider.variables {
             let value = match (*variable, get(variable), get("PROXMOX_USERNAME")) {

@@ -13,6 +13,7 @@ lint: python
     cargo fmt --all --check
     cargo check --workspace --locked
     cargo clippy --workspace --all-targets --locked -- -D warnings
+    cargo clippy -p drover --no-default-features --locked -- -D warnings
     RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
     @# With a second TLS provider in the tree, rustls cannot choose one and panics at run time.
     ! cargo tree --workspace --locked --prefix none | grep -E '^(ring|openssl-sys) '

@@ -49,6 +49,12 @@ pub async fn pause_all(store: &Store) -> Result<Vec<Stack>, Error> {
         (entry.fate, entry.state) = (Fate::Keep, Default::default());
         store.commit(vec![Write::State(CONTROLLER.to_owned(), entry.id(), Some(store.seal(entry)?))]).await?;
     }
+    // The records say so too, or the next plan would call the pause drift.
+    for record in store.snapshot().await?.records.iter().filter(|record| record.kind == crate::KIND) {
+        let mut record = record.clone();
+        record.baseline.spec.insert("paused".to_owned(), true.into());
+        store.commit(vec![Write::Record(record.into())]).await?;
+    }
     Ok(pools.into_iter().map(|entry| entry.stack).collect())
 }
 

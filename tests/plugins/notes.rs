@@ -1,6 +1,6 @@
 //! A provider of notes, which keeps them in memory.
 //!
-//! A new `folder` replaces a note. `act` makes its create misbehave.
+//! A new `folder` replaces a note. So does a new `pin`, which is secret and cannot be read back. `act` makes its create misbehave.
 
 use std::{
     collections::BTreeMap,
@@ -85,6 +85,7 @@ fn outputs(mut inputs: Properties) -> Properties {
         .as_str()
         .filter(|text| *text != UNKNOWN)
         .map_or(json!(UNKNOWN), |text| json!(text.len()));
+    inputs.remove("pin");
     inputs.extend([
         ("length".to_owned(), length),
         ("key".to_owned(), secret("made-up-5ecret")),
@@ -106,6 +107,11 @@ impl ResourceProvider for Notes {
         self.0.hear("check", &name, &inputs);
         let missing = CheckFailure { property: "text".to_owned(), reason: "a note needs one".to_owned() };
         let failures = Vec::from_iter((!inputs.contains_key("text")).then_some(missing));
+        inputs
+            .get_mut("pin")
+            .into_iter()
+            .filter(|pin| pin.is_string())
+            .for_each(|pin| *pin = secret(pin.as_str().unwrap()));
         inputs.entry("folder").or_insert(json!("inbox"));
         // As a bridged provider does, it makes up a name unless the last inputs have one.
         inputs.insert(
@@ -116,9 +122,9 @@ impl ResourceProvider for Notes {
     }
 
     async fn diff(&self, DiffRequest { old_inputs, news, .. }: DiffRequest) -> Result<DiffResponse, Failure> {
-        let replaces = ["folder", "title"]
+        let replaces = ["folder", "title", "pin"]
             .into_iter()
-            .filter(|field| old_inputs[*field] != news[*field])
+            .filter(|field| old_inputs.get(*field) != news.get(*field))
             .map(str::to_owned)
             .collect();
         Ok(DiffResponse { changes: if old_inputs == news { 1 } else { 2 }, replaces, ..Default::default() })
@@ -174,7 +180,7 @@ impl ResourceProvider for Notes {
     }
 
     async fn read(&self, ReadRequest { id, .. }: ReadRequest) -> Result<ReadResponse, Failure> {
-        let kept = self.0.get();
+        let (kept, id) = (self.0.get(), id.to_lowercase());
         if kept.unreadable {
             return Err(Failure::failed("the shelf is locked"));
         }
@@ -192,6 +198,9 @@ impl ResourceProvider for Notes {
         if !preview {
             self.0.hear("update", &name, &news);
             self.0.get().notes.insert(id, outputs(news.clone()));
+            if news.get("act").is_some_and(|act| act == "break") {
+                return Err(Failure::new(Outcome::Unknown, "the line went dead"));
+            }
         }
         Ok(UpdateResponse { properties: outputs(news) })
     }

@@ -216,6 +216,67 @@ fn resources_that_a_plugin_gives_one_id_are_told_apart() {
 }
 
 #[test]
+fn a_resource_that_a_create_took_over_is_not_deleted_with_its_old_address() {
+    both_ways(async |world, shelf| {
+        let named = |names: &[&str]| {
+            stack(&Vec::from_iter(names.iter().map(|name| note(name, "text: a, act: share", ""))))
+        };
+        for names in [&["old"][..], &["new"], &["new", "newer"], &["newer"]] {
+            world.apply(&named(names)).await;
+            assert_eq!(shelf.texts(), ["a"], "{names:?}");
+        }
+        world.apply(&named(&["new", "newer"])).await;
+        world.destroy(&named(&["new"])).await;
+        assert!(shelf.texts().is_empty());
+    });
+}
+
+#[test]
+fn a_resource_is_kept_if_the_plugin_refuses_what_would_replace_it() {
+    both_ways(async |world, _| {
+        world.apply(&stack(&[key("memo", "", "")])).await;
+        assert_has(world.hold(&one("folder: x")).await, "a note needs one");
+        world.try_apply(&one("folder: x")).await;
+        assert_eq!(world.cloud.all("ssh_keys").len(), 1);
+    });
+}
+
+#[test]
+fn another_spelling_of_an_id_adopts_nothing_that_has_an_owner() {
+    both_ways(async |world, _| {
+        world.apply(&one("text: a")).await;
+        let both = stack(&[note("memo", "text: a", ""), note("other", "text: a", "adopt: N1")]);
+        assert_has(world.hold(&both).await, "n1 is `memo` in stack `shop`");
+    });
+}
+
+#[test]
+fn a_field_that_the_plugin_calls_secret_shows_nowhere_and_forces_nothing_at_adoption() {
+    both_ways(async |world, shelf| {
+        let yaml = |pin: &str, meta: &str| stack(&[note("memo", &format!("text: a, pin: {pin}"), meta)]);
+        let first = json!(world.plan(&yaml("z7q", "")).await);
+        world.apply(&yaml("z7q", "")).await;
+        let shown = json!([first, world.plan(&yaml("z8q", "")).await, world.fleet().await]).to_string();
+        assert!(!shown.contains("z7q") && !shown.contains("z8q"), "{shown}");
+
+        world.lose_store();
+        world.apply(&yaml("z7q", "adopt: n1")).await;
+        assert!(shelf.given("create memo").len() == 1 && shelf.given("update memo").is_empty());
+        assert_eq!(world.actions(&yaml("z8q", "")).await, ["replace memo"]);
+    });
+}
+
+#[test]
+fn an_update_that_is_cut_off_is_undone_when_its_declaration_is() {
+    both_ways(async |world, shelf| {
+        world.apply(&one("text: a")).await;
+        assert!(!world.try_apply(&one("text: a, act: break")).await.is_success());
+        world.apply(&one("text: a")).await;
+        assert_eq!(shelf.get().notes["n1"].get("act"), None);
+    });
+}
+
+#[test]
 fn a_plugins_log_reaches_the_apply_that_it_is_about() {
     both_ways(async |world, _| {
         world.apply(&one("text: a, act: talk")).await;

@@ -75,4 +75,6 @@ pub struct Forecast {
     pub replaces: Vec<String>,
     /// The outputs after a change in place, of which any may be unknown.
     pub outputs: Option<Spec>,
+    /// The fields that hold secrets.
+    pub secret: Vec<String>,
 }

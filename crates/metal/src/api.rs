@@ -25,10 +25,15 @@ pub(crate) struct Api {
 }
 
 /// A client of one of the three APIs, none of which documents a quota.
-pub(crate) fn client(config: &MetalConfig, base: String, transport: Arc<dyn Transport>) -> Client {
+pub(crate) fn client(
+    config: &MetalConfig,
+    base: String,
+    transport: Arc<dyn Transport>,
+    dialect: MetalDialect,
+) -> Client {
     let rate = config.requests_per_second.unwrap_or(10.0);
     let timeout = config.request_timeout.map_or(Duration::from_secs(60), |span| span.0);
-    Client::new(base, transport, MetalDialect, Budget::new(rate, rate * 10.0, 16), timeout)
+    Client::new(base, transport, dialect, Budget::new(rate, rate * 10.0, 16), timeout)
 }
 
 /// Whether `text` can be an ID, and so a segment of a path.
@@ -111,7 +116,7 @@ impl Api {
         }
         let base = base_url(config.endpoint.as_deref().unwrap_or("https://api.equinix.com"), "/metal/v1")?;
         Ok(Self {
-            client: client(config, base, transport),
+            client: client(config, base, transport, MetalDialect::Main),
             project: project.to_owned(),
             key: credential("token", token)?,
             memo: Memo::default(),
@@ -179,7 +184,12 @@ impl Api {
     }
 }
 
-struct MetalDialect;
+#[derive(PartialEq)]
+pub(crate) enum MetalDialect {
+    /// Its errors are under `errors` or `error`. A gateway's are under `message`.
+    Main,
+    Balancers,
+}
 
 impl Dialect for MetalDialect {
     fn error(&self, response: &Response) -> ProviderError {
@@ -190,11 +200,12 @@ impl Dialect for MetalDialect {
             .collect();
         let message = if causes.is_empty() { response.reason.clone() } else { causes.join("; ") };
         let says = |words: &[&str]| words.iter().any(|word| message.to_lowercase().contains(word));
+        let is_gateways = *self == Self::Main && body["errors"].is_null() && body["error"].is_null();
         let (class, advice) = match status {
             // A dead device may answer 403, and so does a key that may not see a live one.
             401 | 403 => (ErrorClass::Denied, "; check `token` and `project_id`"),
             // Only the API's own 404 says that something is gone; a proxy's page does not.
-            404 if causes.is_empty() => (ErrorClass::Rejected, "; check `endpoint`"),
+            404 if causes.is_empty() || is_gateways => (ErrorClass::Rejected, "; check `endpoint`"),
             404 => (ErrorClass::NotFound, ""),
             422 | 503 if says(&["capacity", "provisionable", "enough servers"]) => {
                 (ErrorClass::NoCapacity, "; try later, or another plan or metro")
@@ -204,5 +215,26 @@ impl Dialect for MetalDialect {
             _ => (ErrorClass::Rejected, ""),
         };
         ProviderError::new(class, format!("{message} ({status}){advice}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gateways_404_says_nothing_of_a_device() {
+        let class = |dialect: MetalDialect, body: &'static str| {
+            let response = Response {
+                status: http::StatusCode::NOT_FOUND,
+                reason: String::new(),
+                headers: Default::default(),
+                body: body.into(),
+            };
+            dialect.error(&response).class
+        };
+        assert_eq!(class(MetalDialect::Main, r#"{"message": "no route"}"#), ErrorClass::Rejected);
+        assert_eq!(class(MetalDialect::Main, r#"{"error": "Not found"}"#), ErrorClass::NotFound);
+        assert_eq!(class(MetalDialect::Balancers, r#"{"message": "not found"}"#), ErrorClass::NotFound);
     }
 }

@@ -157,6 +157,9 @@ pub(crate) enum Point {
     UsersDeleted(Address),
     /// All that depended on this address and stay have been updated.
     UsersUpdated(Address),
+    /// All of this provider and open kind that go for good are gone. A plugin's create may take over what
+    /// has the same name, which a delete after it would then remove.
+    Cleared(String, String),
 }
 
 #[derive(Default)]

@@ -201,7 +201,7 @@ fn metallbs_config_map_has_each_address_and_peer_and_never_the_control_planes() 
 fn metallbs_resources_have_each_address_and_peer_and_are_repaired() {
     let rig = Rig::new(0);
     let kinds = [("IPAddressPool", "v1beta1"), ("BGPAdvertisement", "v1beta1"), ("BGPPeer", "v1beta2")];
-    let (_supervisor, cidr) = start_metallb(&rig, "metallb:///metallb-system?crdConfiguration=true", || {
+    let (supervisor, cidr) = start_metallb(&rig, "metallb:///metallb-system?crdConfiguration=true", || {
         for (kind, version) in kinds {
             let (plural, schema) = (
                 kind.to_lowercase() + "s",
@@ -236,6 +236,20 @@ fn metallbs_resources_have_each_address_and_peer_and_are_repaired() {
     rig.api.call("DELETE", &format!("{}/equinix-metal-bgp-adv", paths[1]), &Value::Null);
     rig.withdraw("web");
     rig.until(whole, names);
+
+    // A pool that cannot be made fails only its own Service.
+    rig.api.create(&json!({"apiVersion": "metallb.io/v1beta1", "kind": "IPAddressPool", "metadata": {"namespace": "metallb-system", "name": "default.clash"}}));
+    rig.expose("clash", &json!({}), json!({"loadBalancerIP": "192.0.2.1"}));
+    rig.told("clash", "`default.clash` is not ours");
+    rig.expose("fine", &json!({}), json!({"loadBalancerIP": "192.0.2.2"}));
+    rig.served("fine");
+    ["fine", "clash"].iter().for_each(|name| rig.withdraw(name));
+    rig.api.call("DELETE", &format!("{}/default.clash", paths[0]), &Value::Null);
+
+    // A replica that never knew `web` gives up the address that it left behind.
+    rig.stop(supervisor);
+    let replica = rig.sandbox.twin();
+    let _supervisor = replica.supervise("run");
     rig.withdraw("shared");
     rig.until(json!([["lan"], [], []]), names);
     rig.until(json!([rig.served(MIRROR)]), || reserved(&rig));
@@ -320,4 +334,23 @@ fn a_managed_balancer_is_made_once_changed_in_place_and_never_for_the_mirror() {
     rig.withdraw(MIRROR);
     rig.served(MIRROR);
     assert_eq!(all("loadbalancers", "/id"), json!([own]));
+}
+
+#[test]
+#[ignore = "needs etcd and kube-apiserver: run `just interop`"]
+fn a_replica_in_another_mode_finds_what_a_service_has_and_leaks_nothing() {
+    let rig = Rig::new(0);
+    rig.configure("load_balancer = \"empty://\"\nmetro = \"da\"");
+    join(&rig, "a");
+    let supervisor = rig.sandbox.supervise("run");
+    rig.expose("web", &json!({}), json!({}));
+    rig.served("web");
+    rig.stop(supervisor);
+
+    rig.configure("load_balancer = \"emlb:///da\"");
+    let replica = rig.sandbox.twin();
+    let _supervisor = replica.supervise("run");
+    rig.told("web", "it has a metal.ip_reservation");
+    rig.withdraw("web");
+    assert_eq!((reserved(&rig), rig.sandbox.metal.count("POST */loadbalancers")), (json!([]), 0));
 }

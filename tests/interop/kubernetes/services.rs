@@ -170,3 +170,25 @@ fn the_official_controllers_balancer_is_taken_over_only_on_request_and_any_repli
     rig.withdraw("web");
     assert_eq!(cloud.all("load_balancers"), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs etcd and kube-apiserver: run `just interop`"]
+fn a_provider_that_shows_none_of_the_cluster_gets_no_balancer_changed_or_made_again() {
+    let rig = Rig::new(0);
+    let (cloud, machine) = (&rig.sandbox.cloud, rig.server("a"));
+    rig.api.join("a", true, &json!({}));
+    let supervisor = rig.sandbox.supervise("run");
+    rig.initialised("a");
+    rig.expose("web", &annotations(&[("location", "fsn1")]), json!({}));
+    rig.served("web");
+    rig.stop(supervisor);
+
+    let balancer = cloud.all("load_balancers").remove(0);
+    [machine, balancer].iter().for_each(|gone| cloud.order(json!({"do": "remove", "id": gone["id"]})));
+    let (writes, replica) = (cloud.writes(), rig.sandbox.twin());
+    let _supervisor = replica.supervise("run");
+    rig.told("web", "lists none of the Nodes' machines");
+    rig.api.call("DELETE", &super::service_path("web"), &Value::Null);
+    rig.told("web", "as with a token for another project");
+    assert_eq!(cloud.writes(), writes);
+}

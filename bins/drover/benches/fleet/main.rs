@@ -6,6 +6,7 @@
 mod kubernetes;
 mod nomad;
 mod rig;
+mod standby;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -118,6 +119,7 @@ fn main() -> Fallible<ExitCode> {
         ("supervisor", supervisor),
         ("drift", drift),
         ("plugin", plugin),
+        ("takeover", standby::takeover),
         ("pools", nomad::pools),
         ("waits", nomad::waits),
         ("autoscaler", nomad::autoscaler),

@@ -89,8 +89,13 @@ impl Rig {
     }
 
     pub(crate) fn status(&self) -> Fallible<Value> {
+        self.status_in(".drover")
+    }
+
+    /// That of the supervisor with this `state_dir`.
+    pub(crate) fn status_in(&self, state_dir: &str) -> Fallible<Value> {
         let (mut socket, mut reply) =
-            (UnixStream::connect(self.folder.path().join(".drover/drover.sock"))?, String::new());
+            (UnixStream::connect(self.folder.path().join(state_dir).join("drover.sock"))?, String::new());
         socket.write_all(b"GET /v1/status HTTP/1.0\r\n\r\n")?;
         socket.read_to_string(&mut reply)?;
         Ok(serde_json::from_str(reply.split_once("\r\n\r\n").unwrap_or_default().1)?)

@@ -260,27 +260,24 @@ impl<'a> Operation<'a> {
         let spec = self.screened(&successor.declared, kind).await?;
         let Some(resource) = self.look(false).await? else { return Ok(true) };
         let record = &self.state.record;
-        if (&record.provider, &record.kind) == (&successor.record.provider, &successor.record.kind) {
-            let changes =
-                diff(&**kind, &spec, &record.baseline, successor.declared.ignore_changes(), &resource);
-            let mut forced = changes.iter().any(|change| change.forces_replacement);
-            if kind.schema().is_open() && !changes.is_empty() {
-                let mut proposal = Proposal::new(spec.clone());
-                (proposal.spec, proposal.changed) = (
-                    Update::new(Spec::new(), None, resource.clone(), changes).wanted(),
-                    Some(resource.clone()),
-                );
-                let told = self
-                    .unless_cancelled(crate::scrutiny::forecast(provider, kind, record.mark(), proposal))
-                    .await?;
-                forced = !told
-                    .map_err(|error| Stop::Failed(format!("kept as it is: {error}")))?
-                    .replaces
-                    .is_empty();
+        let stays = (&record.provider, &record.kind) == (&successor.record.provider, &successor.record.kind);
+        let ignored = successor.declared.ignore_changes();
+        let changes = stays.then(|| diff(&**kind, &spec, &record.baseline, ignored, &resource));
+        let mut forced = changes.iter().flatten().any(|change| change.forces_replacement);
+        if kind.schema().is_open() && changes.as_ref().is_none_or(|changes| !changes.is_empty()) {
+            let mut proposal = Proposal::new(spec.clone());
+            if let Some(changes) = changes {
+                proposal.spec = Update::new(Spec::new(), None, resource.clone(), changes).wanted();
+                proposal.changed = Some(resource.clone());
             }
-            if !forced {
-                return Ok(false);
-            }
+            let told = self
+                .unless_cancelled(crate::scrutiny::forecast(provider, kind, record.mark(), proposal))
+                .await?;
+            forced =
+                !told.map_err(|error| Stop::Failed(format!("kept as it is: {error}")))?.replaces.is_empty();
+        }
+        if stays && !forced {
+            return Ok(false);
         }
         let mut proposal = Proposal::new(spec);
         proposal.replaced = Some(resource.id);

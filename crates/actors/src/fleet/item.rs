@@ -203,6 +203,7 @@ impl Item {
         (self.managed, self.stray, self.protect) = (true, false, record.protect);
         (self.stack, self.address) = (Some(record.stack.clone()), Some(record.address.to_string()));
         for field in &record.secret_fields {
+            self.outputs.get_mut(field).into_iter().for_each(|echo| *echo = Secret::MASK.into());
             let Some(value) = self.spec.get_mut(field) else { continue };
             // The name and the labels are copies of fields.
             let holds = |text: &str| {

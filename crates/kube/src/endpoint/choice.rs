@@ -31,7 +31,10 @@ impl<'a> Situation<'a> {
         let health = own.filter(|_| self.by_host).map_or(self.address, |own| own.health);
         let (why, urgent) = match own {
             _ if self.holder.is_none() => ("no machine had it", true),
-            _ if health == Health::Failed => ("its holder failed its health checks", true),
+            // From a machine that has the address configured too, it answers whoever holds it.
+            _ if health == Health::Failed || own.is_some_and(|own| own.health == Health::Failed) => {
+                ("its holder failed its health checks", true)
+            }
             None if self.left => ("its holder's Node was deleted", true),
             Some(own) if own.cordoned => ("its holder was cordoned", false),
             _ => return None,
@@ -73,7 +76,8 @@ mod tests {
     #[test]
     fn it_moves_only_for_a_reason_and_only_to_another_healthy_node() {
         let [good, failed, cordoned] = [(Good, false), (Failed, false), (Good, true)];
-        assert_eq!(heirs(Unsure, false, &[failed, good]), "");
+        assert_eq!(heirs(Unsure, false, &[(Unsure, false), good]), "");
+        assert_eq!(heirs(Good, false, &[failed, good]), "1");
         assert_eq!(heirs(Failed, false, &[good, good, failed, cordoned]), "1");
         assert_eq!(heirs(Failed, false, &[good, failed, cordoned]), "2");
         assert_eq!(heirs(Failed, false, &[good, failed]), "");

@@ -29,6 +29,13 @@ const USER: [&str; 2] =
 /// A Service's namespace and name.
 type Name = (String, String);
 
+/// Why MetalLB has no pool for some addresses, by their CIDR.
+type Refusals = BTreeMap<String, String>;
+
+fn cidr(ip: IpAddr) -> String {
+    format!("{ip}/{}", if ip.is_ipv4() { 32 } else { 128 })
+}
+
 #[derive(Debug, Clone, Default, PartialEq)]
 struct Wanted {
     /// The Services that share each address, which is a CIDR.
@@ -71,7 +78,7 @@ pub(crate) struct Speaker<'a> {
     cluster: &'a Cluster<'a>,
     bgp: &'a Bgp<'a>,
     /// What was last written, and until when that is believed.
-    written: Mutex<Option<(Wanted, Backoff)>>,
+    written: Mutex<Option<(Wanted, Refusals, Backoff)>>,
 }
 
 impl<'a> Speaker<'a> {
@@ -89,8 +96,7 @@ impl<'a> Speaker<'a> {
                 && services::front(cluster, service) == cluster.rules.fronts.first();
             let ip: Option<IpAddr> = requested_ip(service).and_then(Result::ok);
             if let Some(ip) = ip.filter(|ip| is_ours && endpoint::address(cluster) != Some(*ip)) {
-                let users =
-                    wanted.pools.entry(format!("{ip}/{}", if ip.is_ipv4() { 32 } else { 128 })).or_default();
+                let users = wanted.pools.entry(cidr(ip)).or_default();
                 users.insert((service.namespace().unwrap_or_default(), service.name_any()));
             }
         }
@@ -104,27 +110,35 @@ impl<'a> Speaker<'a> {
         Ok(wanted)
     }
 
-    /// Brings MetalLB up to date, if the mode has it. Returns false if there is none to bring.
-    pub(crate) async fn sync(&self) -> Result<bool, Fault> {
-        let Some(target) = &self.cluster.rules.metallb else { return Ok(true) };
+    /// Brings MetalLB up to date, if the mode has it. `None` if there is none to bring.
+    pub(crate) async fn sync(&self) -> Result<Option<Refusals>, Fault> {
+        let Some(target) = &self.cluster.rules.metallb else { return Ok(Some(Refusals::new())) };
         let mut written = self.written.lock().await;
         let (wanted, client) = (self.wanted()?, self.cluster.link.client());
-        if written.as_ref().is_some_and(|(last, until)| *last == wanted && !until.is_due()) {
-            return Ok(true);
+        if let Some((_, refusals, _)) =
+            written.as_ref().filter(|(last, _, until)| *last == wanted && !until.is_due())
+        {
+            return Ok(Some(refusals.clone()));
         }
         *written = None;
-        let installed = match &target.config_map {
-            Some(name) => config_map::write(client, &target.namespace, name, &wanted).await?,
+        let refusals = match &target.config_map {
+            Some(name) => {
+                config_map::write(client, &target.namespace, name, &wanted).await?.then(Refusals::new)
+            }
             None => resources::write(client, &target.namespace, &wanted).await?,
         };
-        *written = installed.then(|| (wanted, Backoff::resting(self.cluster.rules.resync())));
-        Ok(installed)
+        *written = refusals
+            .clone()
+            .map(|refusals| (wanted, refusals, Backoff::resting(self.cluster.rules.resync())));
+        Ok(refusals)
     }
 
-    /// As [`Speaker::sync`], for a caller that cannot do without.
-    pub(crate) async fn require(&self) -> Result<(), Fault> {
-        let installed = self.sync().await?;
-        let Some(target) = self.cluster.rules.metallb.as_ref().filter(|_| !installed) else { return Ok(()) };
+    /// As [`Speaker::sync`], for a caller that cannot do without, or without a pool for `ip`.
+    pub(crate) async fn require(&self, ip: Option<IpAddr>) -> Result<(), Fault> {
+        if let Some(mut refusals) = self.sync().await? {
+            return ip.and_then(|ip| refusals.remove(&cidr(ip))).map_or(Ok(()), |cause| Err(cause.into()));
+        }
+        let Some(target) = &self.cluster.rules.metallb else { return Ok(()) };
         let missing = target.config_map.as_ref().map_or("MetalLB's CRDs are".to_owned(), |name| {
             format!("the ConfigMap {}/{name} is", target.namespace)
         });
@@ -136,7 +150,7 @@ impl<'a> Speaker<'a> {
             (self.cluster.pulse(), Backoff::default(), Complaint::default());
         while self.cluster.rules.metallb.is_some() {
             if next.is_due() {
-                let outcome = self.require().await;
+                let outcome = self.require(None).await;
                 complaint.note("configuring MetalLB", &outcome);
                 next.note(&outcome, std::time::Duration::ZERO);
             }

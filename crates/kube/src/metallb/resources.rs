@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Wanted, hostname};
+use super::{Refusals, Wanted, hostname};
 use crate::{
     cluster::{Part, merge},
     link::{call, call_if_there},
@@ -49,7 +49,8 @@ impl Collection {
     }
 
     /// What is in the way goes first, since MetalLB refuses two pools with one address. Fields that others set are left alone.
-    async fn become_like(&self, mut specs: Specs) -> Result<(), Fault> {
+    /// Returns the specs of which no object could be made, with why.
+    async fn become_like(&self, mut specs: Specs) -> Result<Vec<(Value, String)>, Fault> {
         for object in self.objects.iter().filter(|object| !specs.contains_key(&object.name_any())) {
             call_if_there(self.api.delete(&object.name_any(), &DeleteParams::default())).await?;
         }
@@ -60,37 +61,50 @@ impl Collection {
                 merge(&self.api, object, Part::Main, json!({"spec": spec})).await?;
             }
         }
+        let mut refused = Vec::new();
         for (name, (spec, labels)) in specs {
             let mut object = DynamicObject::new(&name, &self.resource)
-                .data(json!({"spec": drover_core::value::untyped(spec)}));
+                .data(json!({"spec": drover_core::value::untyped(&spec)}));
             object.labels_mut().extend(labels.into_iter().chain([(OWNER.0.to_owned(), OWNER.1.to_owned())]));
-            call(self.api.create(&PostParams::default(), &object)).await.map_err(|fault| match fault {
-                Fault::Stale => format!("the {} `{name}` is not ours; rename it", self.resource.kind).into(),
-                other => other,
-            })?;
+            match call(self.api.create(&PostParams::default(), &object)).await {
+                Err(Fault::Stale) => refused
+                    .push((spec, format!("the {} `{name}` is not ours; rename it", self.resource.kind))),
+                Err(Fault::Failed(cause)) => refused.push((spec, cause)),
+                made => drop(made?),
+            }
         }
-        Ok(())
+        Ok(refused)
+    }
+
+    async fn become_all(&self, specs: Specs) -> Result<(), Fault> {
+        self.become_like(specs).await?.pop().map_or(Ok(()), |(_, cause)| Err(cause.into()))
     }
 }
 
-/// Returns whether MetalLB's kinds are there.
-pub(super) async fn write(client: Client, namespace: &str, wanted: &Wanted) -> Result<bool, Fault> {
+/// `None` if MetalLB's kinds are not there.
+pub(super) async fn write(
+    client: Client,
+    namespace: &str,
+    wanted: &Wanted,
+) -> Result<Option<Refusals>, Fault> {
     let read = |kind, versions| Collection::read(&client, namespace, kind, versions);
     let (Some(pools), Some(advertisements), Some(peers)) = (
         read("IPAddressPool", &["v1beta1"]).await?,
         read("BGPAdvertisement", &["v1beta1"]).await?,
         read("BGPPeer", &["v1beta2", "v1beta1"]).await?,
     ) else {
-        return Ok(false);
+        return Ok(None);
     };
     let specs = pool_specs(&pools.objects, wanted);
     // One that named no pool would stand for all of them.
     let spec = json!({"ipAddressPools": specs.keys().collect::<Vec<_>>()});
     let advertisement =
         (!specs.is_empty()).then(|| ("equinix-metal-bgp-adv".to_owned(), (spec, BTreeMap::new())));
-    advertisements.become_like(advertisement.into_iter().collect()).await?;
+    advertisements.become_all(advertisement.into_iter().collect()).await?;
     let pools = pools.become_like(specs).await;
-    pools.and(peers.become_like(peer_specs(&peers.objects, wanted)).await).map(|()| true)
+    peers.become_all(peer_specs(&peers.objects, wanted)).await?;
+    let by_cidr = |(spec, cause): (Value, String)| Some((spec["addresses"][0].as_str()?.to_owned(), cause));
+    Ok(Some(pools?.into_iter().filter_map(by_cidr).collect()))
 }
 
 /// A pool is named after its first Service, and keeps that name while any other has its address.

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use drover_core::{Kind, Lookup, cloud::Locator};
+use drover_core::{ErrorClass, Kind, Lookup, cloud::Locator};
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
@@ -202,7 +202,7 @@ impl Nodes<'_> {
         self.tasks.push(write.boxed_local());
     }
 
-    /// Asks by ID about a machine that is not listed. A listing that fails is no reason to ask.
+    /// Asks by ID about a machine that is not listed. A listing that fails, or calls it busy, is no reason to ask.
     fn seek(
         &mut self,
         node: &Rc<Node>,
@@ -218,7 +218,13 @@ impl Nodes<'_> {
         };
         let has_home = claims.iter().any(|(source, _)| is_home(source));
         claims.retain(|(source, _)| !has_home || is_home(source));
-        if claims.iter().any(|(source, _)| source.listing.is_err()) {
+        let is_unsettled = |(source, locator): &(&Source, Locator)| match (&source.listing, locator) {
+            (Ok(listing), Locator::Id(id)) => {
+                listing.unreadable().any(|(own, error)| own == id && error.class == ErrorClass::Busy)
+            }
+            (listing, _) => listing.is_err(),
+        };
+        if claims.iter().any(is_unsettled) {
             return memory.reads = Backoff::default();
         }
         let awaited = claims

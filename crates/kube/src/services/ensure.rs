@@ -15,7 +15,7 @@ use serde_json::json;
 use super::{
     Job, finalize, front,
     holding::{Claim, Holding, Subject},
-    publish, view,
+    ingress, publish, view,
 };
 use crate::{
     cluster::Part,
@@ -34,13 +34,9 @@ fn no_frontend() -> Fault {
 impl Job<'_> {
     pub(super) async fn ensure(&self, mut service: Rc<Service>) -> Result<(), Fault> {
         let (cluster, place) = (self.cluster, front(self.cluster, &service).ok_or_else(no_frontend)?);
-        if let Some(record) = self
-            .record()
-            .await?
-            .filter(|record| (&record.provider, &record.kind) != (&place.provider, &place.kind))
-        {
+        if let Some(other) = self.elsewhere(Some(place)).await? {
             let (had, remedy) = (
-                format!("{} at `{}`", record.kind, record.provider),
+                format!("{} at `{}`", other.kind, other.provider),
                 "to change that, delete the Service and make it again",
             );
             return Err(format!(
@@ -79,7 +75,7 @@ impl Job<'_> {
                     .patch_service(&service, Part::Main, json!({"spec": {"loadBalancerIP": first}}))
                     .await?;
             }
-            self.speaker.require().await?;
+            self.speaker.require(Some(first)).await?;
         }
         exposure.cautions.iter().for_each(|caution| cluster.warn(&*service, "UnsupportedSetting", caution));
         if publish(cluster, &service, &exposure).await? || wrote {
@@ -120,6 +116,12 @@ impl Job<'_> {
                 _ => {}
             }
         }
+        if view.backends.is_empty() && self.roster.doubted.contains(provider) && !ingress(service).is_empty()
+        {
+            let cause =
+                format!("`{provider}` lists none of the Nodes' machines, so its balancer is left as it is");
+            return Err(cause.into());
+        }
         if view.backends.is_empty() {
             cluster.warn(
                 service,
@@ -147,7 +149,7 @@ impl Job<'_> {
         let (holding, requested) =
             (self.holding(subject, false).await?, requested_ip(subject.service).transpose()?);
         let Some(requested) = requested else {
-            self.speaker.require().await?;
+            self.speaker.require(None).await?;
             return self.converge(subject, kind, holding).await;
         };
         if endpoint::address(self.cluster) == Some(requested) {

@@ -34,6 +34,11 @@ pub(super) struct Subject<'a> {
 }
 
 impl Subject<'_> {
+    /// Whether something has served it, and not at an address that may be the user's own.
+    fn has_had_one(&self) -> bool {
+        !ingress(self.service).is_empty() && self.frontend.delivery() != Delivery::Announced
+    }
+
     /// Whether the Service says that `resource` is its own.
     fn points_at(&self, resource: &Resource) -> bool {
         let shown = ingress(self.service).iter().filter_map(|one| one.ip.as_ref()?.parse().ok());
@@ -44,6 +49,24 @@ impl Subject<'_> {
 }
 
 impl Job<'_> {
+    /// Where it has something other than at `front`: by its record, or with none by its mark.
+    pub(super) async fn elsewhere(&self, front: Option<&Place>) -> Result<Option<Place>, Fault> {
+        if let Some(Record { provider, kind, .. }) = self.record().await? {
+            return Ok(Some(Place { provider, kind }).filter(|place| Some(place) != front));
+        }
+        let catalog = self.cluster.desk.catalog();
+        let places = catalog.offers().filter(|(_, kind)| kind.roles().frontend.is_some());
+        for place in places.map(|(provider, kind)| Place::of(provider, &**kind)) {
+            let (blank, listing) = (self.blank(&place), self.cluster.listing(&place).await);
+            if Some(&place) != front
+                && listing.is_ok_and(|listing| listing.resources().any(|one| blank.owns(one)))
+            {
+                return Ok(Some(place));
+            }
+        }
+        Ok(None)
+    }
+
     /// With `afresh`, the provider is listed first. Nothing may be made or let go without that.
     pub(super) async fn holding(&self, subject: &Subject<'_>, afresh: bool) -> Result<Holding, Fault> {
         let (cluster, Subject { view, place, frontend, .. }) = (self.cluster, subject);
@@ -94,6 +117,7 @@ impl Job<'_> {
             found.retain(|(resource, _)| subject.points_at(resource));
         }
         let resource = match found[..] {
+            [] if subject.has_had_one() => self.check_project(&place.provider).map(|()| None)?,
             [] => None,
             [(resource, Claim::Inherited)]
                 if frontend.delivery() != Delivery::Announced

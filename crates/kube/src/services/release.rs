@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use drover_actors::Errand;
-use drover_core::{Lookup, Record, Standing, cloud::Exposure};
+use drover_core::{Lookup, Mark, Record, Standing, cloud::Exposure};
 use drover_store::Write;
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, api::ListParams};
@@ -27,13 +27,11 @@ impl Job<'_> {
     pub(super) async fn release(&self, service: &Service) -> Result<(), Fault> {
         let (cluster, view) = (self.cluster, view(self.cluster, service));
         self.speaker.sync().await?;
-        let recorded =
-            self.record().await?.map(|record| Place { provider: record.provider, kind: record.kind });
-        let mut places: Vec<&Place> = recorded.iter().collect();
         // Only where it could have something: a provider that is down holds up no other's Service.
-        places.extend(super::front(cluster, service).filter(|place| Some(*place) != recorded.as_ref()));
+        let front = super::front(cluster, service);
+        let elsewhere = self.elsewhere(front).await?;
         let mut released = false;
-        for place in places {
+        for place in elsewhere.iter().chain(front) {
             let kind = cluster.kind(place)?;
             let Some(frontend) = kind.roles().frontend else { continue };
             let Holding { record, resource, lost } =
@@ -55,6 +53,8 @@ impl Job<'_> {
                 }
             } else if lost.is_some() {
                 self.commit(Write::Forget(record.stack, record.address)).await?;
+            } else if let Some(Ok(ip)) = requested_ip(service) {
+                self.record_bequest(place, ip).await?;
             }
             if let Some(record) = self.record().await? {
                 self.delete(record).await?;
@@ -70,6 +70,26 @@ impl Job<'_> {
         cluster.tell(service, "DeletedLoadBalancer", "it is no longer served");
         if !is_deleted(service) {
             publish(cluster, &latest, &Exposure::default()).await?;
+        }
+        Ok(())
+    }
+
+    /// Records the reservation of `ip` if it was made for a Service that has gone under another replica, so that it is swept.
+    async fn record_bequest(&self, place: &Place, ip: IpAddr) -> Result<(), Fault> {
+        let (cluster, listing) = (self.cluster, self.cluster.listing(place).await?);
+        let (snapshot, services) = (cluster.desk.snapshot().await?, cluster.services.all());
+        for resource in listing.resources().filter(|resource| resource.name.parse() == Ok(ip)) {
+            let mark = resource.mark.as_ref().filter(|mark| *mark.stack() == cluster.stack);
+            let Some(address) = mark.and_then(Mark::address) else { continue };
+            let is_kept =
+                snapshot.records.iter().any(|one| one.stack == cluster.stack && one.address == address)
+                    || services.iter().any(|service| address_of(service).as_ref() == Some(&address));
+            if !is_kept {
+                let mut record = self.blank(place);
+                record.address = address;
+                record.bind(resource);
+                self.commit(Write::Record(record.into())).await?;
+            }
         }
         Ok(())
     }

@@ -35,7 +35,7 @@ impl Lbaas {
             let base = base.map_err(|problem| {
                 Problem::new(key, problem.message.replace("endpoint", key), problem.help)
             })?;
-            Ok(api::client(config, base, transport.clone()))
+            Ok(api::client(config, base, transport.clone(), api::MetalDialect::Balancers))
         };
         Ok(Self {
             balancers: client(

@@ -57,7 +57,11 @@ impl<'a> Planner<'a> {
             }
             let finding = self.inquire(declared, &spec, kind.schema().is_open())?;
             let spec = finding.and_then(|finding| finding.remedied.clone()).unwrap_or(spec);
-            let tainted = declared.tainted(|target| self.attributes.get(target));
+            let mut tainted = declared.tainted(|target| self.attributes.get(target));
+            if kind.schema().is_open() {
+                let marked = marked_secret(located, finding).filter(|name| spec.contains_key(*name));
+                marked.for_each(|name| drop(tainted.to_mut().secret_fields.insert(name.clone())));
+            }
             let subject = Subject { declared, kind: &**kind, spec, located, tainted, finding };
             self.check_unshared(&subject)?;
             match &located.found {
@@ -127,6 +131,9 @@ impl<'a> Planner<'a> {
         subject.check_creatable()?;
         if subject.kind.schema().is_open() {
             self.propose(&subject.spec, subject.finding, None)?;
+            let Declared { address, provider, kind, .. } = subject.declared;
+            let cleared = Point::Cleared(provider.clone(), kind.clone());
+            self.order.order(cleared, Point::Applied(address.clone()), Strength::Tidy);
         }
         self.reserve_unique_values(&subject, None)?;
         let record = subject.located.begin(Action::Create);
@@ -177,6 +184,8 @@ impl<'a> Planner<'a> {
             if kind.schema().is_open() && !changes.is_empty() {
                 self.propose(&subject.spec, subject.finding, Some((resource, &mut changes)))?;
             }
+        } else if kind.schema().is_open() {
+            self.propose(&subject.spec, subject.finding, None)?;
         }
         for (name, _) in subject.spec.iter().filter(|(name, value)| {
             let unreadable =
@@ -351,7 +360,7 @@ impl<'a> Planner<'a> {
         let referenced = used.is_some();
         let job = ApplyJob {
             action,
-            declared: declared.clone(),
+            declared: Declared { secret_fields: subject.tainted.secret_fields.clone(), ..declared.clone() },
             record,
             vacates: located.vacates(),
             approved,
@@ -442,6 +451,20 @@ impl<'a> Planner<'a> {
         }
         Ok(())
     }
+}
+
+/// The fields that a plugin has marked as secret, now or before.
+fn marked_secret<'a>(
+    located: &'a Located<'_>,
+    finding: Option<&'a Finding>,
+) -> impl Iterator<Item = &'a String> {
+    let seen = if let Found::Resource(resource, _) = &located.found { &resource.secret[..] } else { &[] };
+    let foretold = finding.and_then(|finding| finding.forecast.as_ref()?.as_ref().ok());
+    foretold
+        .into_iter()
+        .flat_map(|forecast| &forecast.secret)
+        .chain(seen)
+        .chain(&located.record.secret_fields)
 }
 
 /// Changes as a plan may show them.

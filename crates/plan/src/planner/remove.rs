@@ -70,6 +70,11 @@ impl Planner<'_> {
         let record = located.begin(if successor.is_some() { Action::Replace } else { Action::Delete });
         self.order_deletion(&record);
         let point = Point::Deleted(record.address.clone());
+        let kind = self.catalog.kind(&record.provider, &record.kind);
+        if successor.is_none() && kind.is_some_and(|kind| kind.schema().is_open()) {
+            let cleared = Point::Cleared(record.provider.clone(), record.kind.clone());
+            self.order.order(point.clone(), cleared, Strength::Tidy);
+        }
         self.order.put(
             point,
             Job::Delete(Box::new(DeleteJob { record, vacates: located.vacates(), successor, stray: None })),

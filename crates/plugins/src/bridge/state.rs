@@ -27,6 +27,22 @@ pub(super) struct State {
     pub(super) outputs: Properties,
     /// Why the last write failed halfway, or for a pending create what cut it off.
     pub(super) trouble: Option<String>,
+    /// Whether it was found by its ID, and has yet to be brought in line with a declaration.
+    pub(super) adopting: bool,
+}
+
+/// `value` without what `shape` does not have, such as the keys that a provider adds to a declared map.
+fn within(shape: &Value, value: &Value) -> Value {
+    match (shape, value) {
+        (Value::Object(shape), Value::Object(map)) => shape
+            .iter()
+            .filter_map(|(key, inner)| Some((key.clone(), within(inner, map.get(key)?))))
+            .collect(),
+        (Value::Array(shape), Value::Array(items)) if shape.len() == items.len() => {
+            shape.iter().zip(items).map(|(inner, item)| within(inner, item)).collect()
+        }
+        _ => value.clone(),
+    }
 }
 
 impl State {
@@ -43,17 +59,17 @@ impl State {
     /// may only be spelt another way.
     pub(super) fn refresh(&mut self, inputs: &Properties, outputs: Properties) {
         let [old, new, was, is] = [&self.outputs, &outputs, &self.inputs, inputs].map(values::decode);
-        let drifted: Vec<String> =
-            self.declared.keys().filter(|name| old.get(*name) != new.get(*name)).cloned().collect();
-        for name in drifted {
-            let (plain, raw) = if is.get(&name).is_some_and(|input| Some(input) != was.get(&name)) {
-                (&is, inputs)
-            } else {
-                (&new, &outputs)
+        for (name, declared) in self.declared.clone() {
+            let [before, after] =
+                [&old, &new].map(|all| all.get(&name).map(|value| within(&declared, value)));
+            let (plain, raw) = match is.get(&name).filter(|input| Some(*input) != was.get(&name)) {
+                Some(input) if old.get(&name) != new.get(&name) => (Some(input.clone()), inputs.get(&name)),
+                _ if before != after => (after, outputs.get(&name)),
+                _ => continue,
             };
-            for (own, read) in [(&mut self.declared, plain), (&mut self.inputs.0, &raw.0)] {
-                match read.get(&name) {
-                    Some(value) => own.insert(name.clone(), value.clone()),
+            for (own, read) in [(&mut self.declared, plain), (&mut self.inputs.0, raw.cloned())] {
+                match read {
+                    Some(value) => own.insert(name.clone(), value),
                     None => own.remove(&name),
                 };
             }
@@ -95,5 +111,24 @@ impl State {
         (resource.fingerprint, resource.secret, resource.private) =
             (self.birth.clone(), self.conceal(ledger), json!(self));
         resource
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use drover_core::value::untyped;
+
+    use super::*;
+
+    #[test]
+    fn what_a_provider_adds_inside_a_declared_field_is_no_drift() {
+        let rules = |rule: Value| Properties(untyped(json!({"rules": [rule]})));
+        let declared = rules(json!({"port": 80}));
+        let (inputs, outputs) = (declared.clone(), rules(json!({"port": 80, "hits": 1})));
+        let mut state = State { declared: declared.0.clone(), inputs, outputs, ..State::default() };
+        state.refresh(&Properties::default(), rules(json!({"port": 80, "hits": 2})));
+        assert_eq!(state.declared, declared.0);
+        state.refresh(&Properties::default(), rules(json!({"port": 81, "hits": 2})));
+        assert_eq!(state.declared, rules(json!({"port": 81})).0);
     }
 }

@@ -24,7 +24,10 @@ use super::{
     refusal,
     state::{PENDING, State},
 };
-use crate::values;
+use crate::{
+    values,
+    wire::{Properties, ReadResponse},
+};
 
 const READS_AT_ONCE: usize = 32;
 /// The first read within this time of a write takes the write's own answer.
@@ -42,6 +45,8 @@ pub(super) struct Token {
     shared: Arc<Shared>,
     schema: Arc<Schema>,
     lately: Arc<Mutex<Lately>>,
+    /// Held while an entry gives way to another for the same resource.
+    yielding: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// What `resource` is to be given. Where the plugin does not tell its inputs from its outputs, only what is declared.
@@ -50,9 +55,25 @@ fn inputs_for(state: &State, mut wanted: Spec, declared: &Spec) -> Spec {
     wanted
 }
 
+/// What `inputs` mean for `old`. A field that cannot be read back forces nothing when a resource is
+/// adopted, so `old` is then taken to have it as declared.
+async fn judge(calls: &Calls, old: &mut State, inputs: &Properties) -> Result<Difference, ProviderError> {
+    let difference = calls.diff(old, inputs).await.map_err(refusal)?;
+    if !old.adopting || !matches!(difference, Difference::Replace(_)) {
+        return Ok(difference);
+    }
+    for (name, value) in inputs.iter() {
+        if !old.inputs.contains_key(name) && !old.outputs.contains_key(name) {
+            old.inputs.insert(name.clone(), value.clone());
+            old.outputs.insert(name.clone(), value.clone());
+        }
+    }
+    calls.diff(old, inputs).await.map_err(refusal)
+}
+
 impl Token {
     pub(super) fn new(shared: Arc<Shared>, token: &str) -> Self {
-        Self { shared, schema: Schema::open(token).into(), lately: Arc::default() }
+        Self { shared, schema: Schema::open(token).into(), lately: Arc::default(), yielding: Arc::default() }
     }
 
     fn lately(&self) -> MutexGuard<'_, Lately> {
@@ -100,16 +121,33 @@ impl Token {
         Ok(Some(state.show(&entry.id, Some(&entry.mark), &*ledger)))
     }
 
+    /// Fails if the plugin's resource `id` is some address's. A plugin may take several spellings of one ID.
+    async fn check_unowned(&self, id: &str) -> Result<(), ProviderError> {
+        let all = self.shared.ledger()?.all(&self.schema.kind).await?;
+        all.iter().find(|entry| entry.state["id"] == id).map(|entry| &entry.mark).map_or(Ok(()), |mark| {
+            Err(ProviderError::rejected(format!("{id} is `{}` in stack `{}`", mark.key(), mark.stack())))
+        })
+    }
+
     /// Reads a resource that the ledger does not have, from what is `known` of it.
     async fn import(&self, mut known: State, mark: Option<&Mark>) -> Result<Option<State>, ProviderError> {
-        let read = self.calls(mark).await?.read(&known).await.map_err(refusal)?;
-        let read =
-            read.ok_or_else(|| ProviderError::rejected("its plugin cannot read a resource by its ID"))?;
+        let read = match self.calls(mark).await?.read(&known).await.map_err(refusal)? {
+            Some(read) => read,
+            // Whoever settles a create vouches that it was made as it was asked for.
+            None if mark.is_some() => {
+                ReadResponse { id: known.id.clone(), properties: known.inputs.clone(), ..Default::default() }
+            }
+            None => return Err(ProviderError::rejected("its plugin cannot read a resource by its ID")),
+        };
+        if read.id.is_empty() {
+            return Ok(None);
+        }
+        self.check_unowned(&read.id).await?;
         if !read.inputs.is_empty() {
             known.inputs = read.inputs;
         }
         (known.outputs, known.birth, known.trouble) = (read.properties, format!("found {}", read.id), None);
-        Ok((!read.id.is_empty()).then_some(State { id: read.id, ..known }))
+        Ok(Some(State { id: read.id, adopting: mark.is_none(), ..known }))
     }
 
     async fn lookup(&self, id: &str) -> Result<Option<Resource>, ProviderError> {
@@ -184,12 +222,12 @@ impl Kind for Token {
     async fn forecast(&self, mark: &Mark, proposal: &Proposal) -> Result<Forecast, ProviderError> {
         let (calls, mut forecast) = (self.calls(Some(mark)).await?, Forecast::default());
         if let Some(resource) = &proposal.changed {
-            let old = State::of(&resource.private)?;
+            let mut old = State::of(&resource.private)?;
             let inputs = calls
                 .check(&inputs_for(&old, proposal.spec.clone(), &proposal.whole), Some(&old))
                 .await
                 .map_err(refusal)?;
-            let outputs = match calls.diff(&old, &inputs).await.map_err(refusal)? {
+            let outputs = match judge(&calls, &mut old, &inputs).await? {
                 Difference::None => Some(old.outputs),
                 Difference::Update => calls.preview(Some(&old), &inputs).await.map_err(refusal)?,
                 Difference::Replace(fields) => {
@@ -198,14 +236,17 @@ impl Kind for Token {
                 }
             };
             if forecast.replaces.is_empty() {
-                let foreseen = State { outputs: outputs.clone().unwrap_or_default(), ..State::default() };
-                foreseen.conceal(&*self.shared.ledger()?);
+                let foreseen =
+                    State { inputs, outputs: outputs.clone().unwrap_or_default(), ..State::default() };
+                forecast.secret = foreseen.conceal(&*self.shared.ledger()?);
                 return Ok(Forecast { outputs: outputs.as_ref().map(values::decode), ..forecast });
             }
         }
         // Its outputs are not used: a generated name is another at the real create.
         let inputs = calls.check(&proposal.whole, None).await.map_err(refusal)?;
-        calls.preview(None, &inputs).await.map_err(refusal)?;
+        let outputs = calls.preview(None, &inputs).await.map_err(refusal)?.unwrap_or_default();
+        forecast.secret = State { inputs, outputs, ..State::default() }.conceal(&*self.shared.ledger()?);
+        forecast.secret.retain(|name| proposal.whole.contains_key(name));
         Ok(forecast)
     }
 
@@ -230,6 +271,7 @@ impl Kind for Token {
         };
         if update.mark_differs() {
             state.declared = inputs_for(&state, state.declared.clone(), &update.spec);
+            state.adopting &= !update.changes.is_empty();
             return Ok(Next::Send(order(mark, state, None).step("record")));
         }
         match &state.trouble {
@@ -244,7 +286,9 @@ impl Kind for Token {
         let (calls, declared) =
             (self.calls(Some(mark)).await?, inputs_for(&state, update.wanted(), &update.spec));
         let inputs = calls.check(&declared, Some(&state)).await.map_err(refusal)?;
-        Ok(Next::Send(match calls.diff(&state, &inputs).await.map_err(refusal)? {
+        let difference = judge(&calls, &mut state, &inputs).await?;
+        state.adopting = false;
+        Ok(Next::Send(match difference {
             Difference::Replace(fields) => {
                 return Err(ProviderError::rejected(format!(
                     "`{}` now needs a replacement; plan again",
@@ -280,18 +324,12 @@ impl Kind for Token {
         let pending = pending
             .ok_or_else(|| ProviderError::rejected("its outcome is known, or soon will be; apply again"))?;
         let Some(id) = id else { return ledger.write(&[pending], None, false).await.map(|_| None) };
-        if let Some(other) = ledger.get(kind, id).await? {
-            return Err(ProviderError::rejected(format!(
-                "{id} is `{}` in stack `{}`",
-                other.mark.key(),
-                other.mark.stack()
-            )));
-        }
         let found = self
             .import(State { id: id.to_owned(), ..State::of(&pending.state)? }, Some(&pending.mark))
             .await?;
         let state =
             found.ok_or_else(|| ProviderError::rejected(format!("its plugin has no resource {id}")))?;
+
         let id = ledger
             .write(std::slice::from_ref(&pending), Some(state.entry(kind, id, &pending.mark)), true)
             .await?;

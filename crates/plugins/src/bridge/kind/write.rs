@@ -1,6 +1,8 @@
 //! The writes. Each ends with the ledger saying what came of it.
 
-use drover_core::{ErrorClass, Mark, ProviderError, Receipt, Spec, Step};
+use std::sync::Arc;
+
+use drover_core::{ErrorClass, Mark, ProviderError, Receipt, Spec, Step, ledger::Entry};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::Instant;
@@ -51,13 +53,11 @@ impl Token {
         match (step, news) {
             ("create", _) => return self.make(&id, &mark, state).await,
             ("delete" | "release", _) => {
-                if step == "delete" {
+                let entry = Arc::new(state.entry(kind, &id, &mark));
+                if step == "delete" && !self.gives_way(&entry).await? {
                     self.calls(Some(&mark)).await?.delete(&state).await.map_err(refusal)?;
                 }
-                return ledger
-                    .write(&[state.entry(kind, &id, &mark).into()], None, false)
-                    .await
-                    .map(|_| Receipt::default());
+                return ledger.write(&[entry], None, false).await.map(|_| Receipt::default());
             }
             (_, Some((declared, inputs))) => {
                 (state.outputs, state.trouble) =
@@ -66,7 +66,14 @@ impl Token {
                         Err(Failure { partial: Some(partial), message, .. }) => {
                             (partial.properties, Some(message))
                         }
-                        Err(failure) => return Err(refusal(failure)),
+                        Err(failure) => {
+                            if failure.outcome == Outcome::Unknown {
+                                // Any part of it may be done, so the next apply has to update it whatever is declared.
+                                state.trouble = Some(failure.message.clone());
+                                ledger.write(&[], Some(state.entry(kind, &id, &mark)), false).await?;
+                            }
+                            return Err(refusal(failure));
+                        }
                     };
                 (state.declared, state.inputs) = (declared, inputs);
             }
@@ -75,6 +82,18 @@ impl Token {
         ledger.write(&[], Some(state.entry(kind, &id, &mark)), false).await?;
         self.note_written(id);
         Ok(Receipt::default())
+    }
+
+    /// Drops `entry` if another stands for the very same resource, as after a create that took it over.
+    async fn gives_way(&self, entry: &Arc<Entry>) -> Result<bool, ProviderError> {
+        let (ledger, _turn) = (self.shared.ledger()?, self.yielding.lock().await);
+        let is_double = |other: &Arc<Entry>| {
+            other.id != entry.id && ["id", "outputs"].iter().all(|key| other.state[key] == entry.state[key])
+        };
+        if !ledger.all(&entry.kind).await?.iter().any(is_double) {
+            return Ok(false);
+        }
+        ledger.write(std::slice::from_ref(entry), None, false).await.map(|_| true)
     }
 
     fn note_written(&self, id: String) {

@@ -225,13 +225,8 @@ mod tests {
     #[test]
     fn a_gateways_404_says_nothing_of_a_device() {
         let class = |dialect: MetalDialect, body: &'static str| {
-            let response = Response {
-                status: http::StatusCode::NOT_FOUND,
-                reason: String::new(),
-                headers: Default::default(),
-                body: body.into(),
-            };
-            dialect.error(&response).class
+            let response = http::Response::builder().status(404).body(body.into()).unwrap();
+            dialect.error(&Response::from(response)).class
         };
         assert_eq!(class(MetalDialect::Main, r#"{"message": "no route"}"#), ErrorClass::Rejected);
         assert_eq!(class(MetalDialect::Main, r#"{"error": "Not found"}"#), ErrorClass::NotFound);

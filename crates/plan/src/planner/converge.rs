@@ -60,7 +60,7 @@ impl<'a> Planner<'a> {
             let mut tainted = declared.tainted(|target| self.attributes.get(target));
             if kind.schema().is_open() {
                 let marked = marked_secret(located, finding).filter(|name| spec.contains_key(*name));
-                marked.for_each(|name| drop(tainted.to_mut().secret_fields.insert(name.clone())));
+                marked.for_each(|name| _ = tainted.to_mut().secret_fields.insert(name.clone()));
             }
             let subject = Subject { declared, kind: &**kind, spec, located, tainted, finding };
             self.check_unshared(&subject)?;
@@ -358,9 +358,11 @@ impl<'a> Planner<'a> {
         let needed_outputs =
             used.into_iter().flatten().filter(is_output).map(|name| (*name).to_owned()).collect();
         let referenced = used.is_some();
+        let mut masked = declared.clone();
+        masked.secret_fields.clone_from(&subject.tainted.secret_fields);
         let job = ApplyJob {
             action,
-            declared: Declared { secret_fields: subject.tainted.secret_fields.clone(), ..declared.clone() },
+            declared: masked,
             record,
             vacates: located.vacates(),
             approved,

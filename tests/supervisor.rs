@@ -239,7 +239,9 @@ fn sighup_takes_new_tokens_and_a_bad_config_changes_nothing() {
 
     sandbox.write("drover.toml", &good);
     sandbox.cloud.order(json!({"do": "token", "token": "rotated-token"}));
-    let stale = eventually("it is stale", || Some(sandbox.run("ls")).filter(|output| output.code == Some(1)));
+    let stale = eventually("it is stale", || {
+        Some(sandbox.run("ls --kind hetzner.server")).filter(|output| output.code == Some(1))
+    });
     assert!(
         stale.stdout.contains("running (stale)") && stale.stderr.contains("provider `cloud` is stale"),
         "{stale:?}"

@@ -62,11 +62,13 @@ async fn judge(calls: &Calls, old: &mut State, inputs: &Properties) -> Result<Di
     if !old.adopting || !matches!(difference, Difference::Replace(_)) {
         return Ok(difference);
     }
-    for (name, value) in inputs.iter() {
-        if !old.inputs.contains_key(name) && !old.outputs.contains_key(name) {
-            old.inputs.insert(name.clone(), value.clone());
-            old.outputs.insert(name.clone(), value.clone());
-        }
+    let mut unread = inputs.0.clone();
+    unread.retain(|name, _| !old.inputs.contains_key(name) && !old.outputs.contains_key(name));
+    old.inputs.extend(unread.clone());
+    match calls.diff(old, inputs).await.map_err(refusal)? {
+        // Only a plugin that compares outputs gets made-up ones, since a read that lacks them would be drift.
+        Difference::Replace(_) => old.outputs.extend(unread),
+        difference => return Ok(difference),
     }
     calls.diff(old, inputs).await.map_err(refusal)
 }

@@ -80,7 +80,7 @@ impl Sandbox {
         let entries = log
             .split_inclusive('\n')
             .filter(|line| line.ends_with('\n'))
-            .map(|line| serde_json::from_str::<Value>(line).expect(line));
+            .map(|line| serde_json::from_str::<Value>(line).expect(&log));
         entries.filter(|entry| entry["message"].as_str().unwrap().contains(text)).collect()
     }
 }

@@ -29,7 +29,7 @@ fn tls_is_verified_and_a_refusal_names_its_cause_and_never_the_password() {
         (postgres.url().replace("127.0.0.1", "localhost"), postgres.path("server.crt").display().to_string());
     for (variables, cause) in [
         (format!("DROVER_STORE_URL={by_name}?sslmode=require"), "`[store] ca_file`"),
-        ("DROVER_STORE_CA_FILE=ca.pem".to_owned(), "certificate"),
+        ("DROVER_STORE_CA_FILE=ca.pem".to_owned(), "no trusted authority signed it"),
         ("DROVER_STORE_PASSWORD=wrong".to_owned(), "password authentication failed"),
         (format!("DROVER_STORE_URL={by_name}2"), "\"drover2\" does not exist"),
         (format!("DROVER_STORE_URL={by_name}?colour=red"), "unknown option `colour`"),

@@ -145,11 +145,15 @@ impl Builder {
         let (ended, end) = (CancellationToken::new(), CancellationToken::new());
         let (ending, stop) = (ended.clone().drop_guard(), end.clone());
         let body = move || {
-            System::new().block_on(async move {
+            let system = System::new();
+            system.block_on(async move {
                 drop(ready.send(self.assemble(stop.clone(), ended)));
                 stop.cancelled().await;
             });
-            drop(ending);
+            // A request that is dropped with its task may spawn another, which panics outside a runtime.
+            let handle = system.runtime().tokio_runtime().handle().clone();
+            let _inside = handle.enter();
+            drop((system, ending));
         };
         let thread = std::thread::Builder::new().name("drover-actors".to_owned()).spawn(body);
         thread.map_err(|error| Error::Stopped(format!("no thread for the actors: {error}")))?;

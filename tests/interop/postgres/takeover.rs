@@ -100,7 +100,7 @@ fn a_leader_that_was_frozen_past_its_lease_writes_nothing_more_and_stands_by() {
     assert_eq!((pair.sandbox.writes(), stored()), before);
 
     signal(&pair.standby.child, "TERM");
-    eventually("it leads again", || (status(&pair.leader, "GET /readyz").0 == 200).then_some(()));
+    eventually("it leads again", || pair.leader.request("GET /readyz").send().ok()?.error_for_status().ok());
     pair.sandbox.ok("apply -f m.yaml --yes");
     assert_eq!(pair.sandbox.cloud.machines().len(), CHAIN);
 }

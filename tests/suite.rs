@@ -31,5 +31,6 @@ mod stacks;
 mod store;
 mod supervisor;
 mod support;
+mod torture;
 mod vms;
 mod waits;

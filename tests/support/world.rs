@@ -27,6 +27,9 @@ impl Transport for InProcess {
     }
 }
 
+/// Wraps the line from a process with this store to the provider with this name.
+type Tap = Box<dyn Fn(&'static str, &Store, Arc<dyn Transport>) -> Arc<dyn Transport>>;
+
 pub struct World {
     pub cloud: Simulator,
     pub office: Simulator,
@@ -43,6 +46,7 @@ pub struct World {
     pub engine: Engine,
     /// The events of the latest run.
     pub events: Vec<Event>,
+    pub tap: Tap,
     watching: bool,
     extra: Box<dyn Fn(Builder) -> Builder>,
 }
@@ -81,6 +85,7 @@ fn run(paused: bool, tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mu
             engine: Engine::builder(store.clone()).start_local(),
             store,
             events: Vec::new(),
+            tap: Box::new(|_, _, line| line),
             watching: false,
             extra: Box::new(|builder| builder),
         };
@@ -90,17 +95,21 @@ fn run(paused: bool, tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mu
 }
 
 impl World {
+    fn line(&self, provider: &'static str, simulator: &Simulator) -> Arc<dyn Transport> {
+        (self.tap)(provider, &self.store, Arc::new(InProcess(simulator.clone())))
+    }
+
     pub fn hetzner(&self) -> Hetzner {
-        Hetzner::with_transport(&self.cloud_config, Arc::new(InProcess(self.cloud.clone()))).unwrap()
+        Hetzner::with_transport(&self.cloud_config, self.line("cloud", &self.cloud)).unwrap()
     }
 
     pub fn proxmox(&self) -> Proxmox {
-        Proxmox::with_transport(&self.office_config, Arc::new(InProcess(self.office.clone()))).unwrap()
+        Proxmox::with_transport(&self.office_config, self.line("office", &self.office)).unwrap()
     }
 
     pub fn equinix(&self) -> Metal {
         let config = MetalConfig::new(TOKEN, "p1").endpoint("http://127.0.0.1");
-        Metal::with_transport(&config, Arc::new(InProcess(self.metal.clone()))).unwrap()
+        Metal::with_transport(&config, self.line("metal", &self.metal)).unwrap()
     }
 
     pub fn add_metal(&mut self) {
@@ -113,8 +122,7 @@ impl World {
         self.pools = Pools::new();
         let mut builder = (self.extra)(Engine::builder(self.store.clone()).controller(self.pools.clone()));
         if self.has_nomad {
-            let (config, transport) =
-                (NomadConfig::new("http://127.0.0.1"), Arc::new(InProcess(self.nomad.clone())));
+            let (config, transport) = (NomadConfig::new("http://127.0.0.1"), self.line("nomad", &self.nomad));
             builder = builder.provider("nomad", Nomad::with_transport(&config, transport).unwrap());
         }
         if self.has_metal {

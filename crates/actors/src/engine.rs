@@ -38,6 +38,8 @@ pub(crate) struct Services {
     pub(crate) poller: Addr<Poller>,
     /// See [`Builder::watch`].
     pub(crate) watching: bool,
+    /// Whether all runs on the caller's thread, and so in the same order each time.
+    pub(crate) local: bool,
     /// Cancelled once no further apply may start.
     pub(crate) draining: CancellationToken,
     /// Each with its name.
@@ -147,7 +149,7 @@ impl Builder {
         let body = move || {
             let system = System::new();
             system.block_on(async move {
-                drop(ready.send(self.assemble(stop.clone(), ended)));
+                drop(ready.send(self.assemble(stop.clone(), ended, false)));
                 stop.cancelled().await;
             });
             // A request that is dropped with its task may spawn another, which panics outside a runtime.
@@ -167,10 +169,10 @@ impl Builder {
     /// Outside a `tokio::task::LocalSet`.
     pub fn start_local(self) -> Engine {
         let stop = CancellationToken::new();
-        self.assemble(stop.clone(), stop)
+        self.assemble(stop.clone(), stop, true)
     }
 
-    fn assemble(self, stop: CancellationToken, ended: CancellationToken) -> Engine {
+    fn assemble(self, stop: CancellationToken, ended: CancellationToken, local: bool) -> Engine {
         let Self { store, advice, accounts: settings, redactor, watching, controllers, policies } = self;
         let desk = Desk::default();
         controllers.iter().for_each(|controller| controller.attach(desk.clone()));
@@ -191,6 +193,7 @@ impl Builder {
             inventory,
             poller,
             watching,
+            local,
             draining,
             accounts,
             controllers: controllers.into(),

@@ -271,6 +271,11 @@ impl Services {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
+        if self.local {
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            return result
+                .map_err(|panic| Error::Stopped(self.bus.scrub(crate::supervise::panic_text(&*panic))));
+        }
         tokio::task::spawn_blocking(work).await.map_err(|error| Error::Stopped(self.bus.scrub(error)))
     }
 }

@@ -50,7 +50,7 @@ struct Queue {
 
 #[derive(Default)]
 pub(crate) struct Poller {
-    queues: HashMap<String, Queue>,
+    queues: BTreeMap<String, Queue>,
     next_id: u64,
     /// When the live timer fires. Timers are never cancelled, only outdated.
     alarm: Option<Instant>,

@@ -1,7 +1,7 @@
 //! The actor that owns one provider. Nothing else calls the provider's API.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     panic::AssertUnwindSafe,
     sync::{Arc, Mutex},
     time::Duration,
@@ -35,7 +35,7 @@ struct Batch {
 
 pub(crate) struct ProviderActor {
     /// By kind.
-    batches: HashMap<String, (Arc<dyn Kind>, Batch)>,
+    batches: BTreeMap<String, (Arc<dyn Kind>, Batch)>,
     /// Counts restarts, so that many calls which panic together cause only one.
     generation: u64,
 }
@@ -168,7 +168,7 @@ impl ProviderHandle {
         let (limits, kinds) =
             (provider.limits(), Offer::new(provider.kinds(), Some(provider.clone())).into());
         let actor = supervisor
-            .start(&Self::actor_name(name), ProviderActor { batches: HashMap::new(), generation: 0 });
+            .start(&Self::actor_name(name), ProviderActor { batches: BTreeMap::new(), generation: 0 });
         Self {
             name: name.to_owned(),
             actor,

@@ -6,6 +6,8 @@
 mod backup;
 mod database;
 mod error;
+#[cfg(feature = "fault-injection")]
+mod fuse;
 mod items;
 mod lock;
 mod options;
@@ -54,6 +56,8 @@ struct Inner {
     tenure: Tenure,
     /// Where it is, if this handle only reads it.
     read_only: Option<StoreOptions>,
+    #[cfg(feature = "fault-injection")]
+    fuse: fuse::Fuse,
 }
 
 enum Backend {
@@ -71,7 +75,18 @@ impl Store {
         read_only: Option<StoreOptions>,
     ) -> Result<Self, StoreError> {
         let backend = Backend::Thread(Writer::start(database, title, tenure.clone())?);
-        Ok(Self(Arc::new(Inner { backend, sealer, tenure, read_only })))
+        Ok(Self::of(backend, sealer, tenure, read_only))
+    }
+
+    fn of(backend: Backend, sealer: Arc<Sealer>, tenure: Tenure, read_only: Option<StoreOptions>) -> Self {
+        Self(Arc::new(Inner {
+            backend,
+            sealer,
+            tenure,
+            read_only,
+            #[cfg(feature = "fault-injection")]
+            fuse: fuse::Fuse::default(),
+        }))
     }
 
     /// Opens the store in `folder` for writing; see [`StoreOptions::open`].
@@ -84,12 +99,7 @@ impl Store {
         let sealer = Arc::new(Sealer::ephemeral()?);
         let database =
             Database::for_writing(Box::new(Sqlite::in_memory()?), sealer.clone(), options::DEFAULT_HISTORY)?;
-        Ok(Self(Arc::new(Inner {
-            backend: Backend::Inline(database.into()),
-            sealer,
-            tenure: Tenure::new(),
-            read_only: None,
-        })))
+        Ok(Self::of(Backend::Inline(database.into()), sealer, Tenure::new(), None))
     }
 
     /// Gives its lock up now, whatever clones there are. It blocks while what is queued gets one more try.
@@ -129,7 +139,11 @@ impl Store {
             _ if !self.is_writable() => Err(StoreError::ReadOnly),
             Backend::Thread(writer) => writer.commit(writes).await,
             Backend::Inline(database) => {
-                database.lock().unwrap_or_else(PoisonError::into_inner).commit(&writes)
+                let commit = || database.lock().unwrap_or_else(PoisonError::into_inner).commit(&writes);
+                #[cfg(feature = "fault-injection")]
+                return self.0.fuse.guard(commit).await;
+                #[cfg(not(feature = "fault-injection"))]
+                commit()
             }
         }
     }

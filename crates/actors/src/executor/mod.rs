@@ -8,7 +8,7 @@ mod patience;
 mod premise;
 mod run;
 
-use std::{collections::HashMap, rc::Rc, sync::Arc};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Supervised, fut::wrap_future};
 use drover_core::{Address, Stack};
@@ -32,7 +32,7 @@ use crate::{
 pub(crate) struct Executor {
     services: Services,
     /// A stack has one apply at a time, and each member of its pools one errand.
-    runs: HashMap<(Stack, Option<Address>), Rc<Progress>>,
+    runs: BTreeMap<(Stack, Option<Address>), Rc<Progress>>,
     drained: Vec<oneshot::Sender<()>>,
 }
 
@@ -53,7 +53,7 @@ impl Supervised for Executor {}
 
 impl Executor {
     pub(crate) fn new(services: Services) -> Self {
-        Self { services, runs: HashMap::new(), drained: Vec::new() }
+        Self { services, runs: BTreeMap::new(), drained: Vec::new() }
     }
 
     fn answer_drains(&mut self) {
@@ -82,7 +82,7 @@ impl Handler<Start> for Executor {
         let run = Rc::new(Progress::new(self.services.clone(), plan, schedule, log));
         if self.services.draining.is_cancelled() {
             run.conclude(Err(Error::Stopped("it is shutting down".to_owned())));
-        } else if let std::collections::hash_map::Entry::Vacant(place) = self.runs.entry(run.key()) {
+        } else if let std::collections::btree_map::Entry::Vacant(place) = self.runs.entry(run.key()) {
             place.insert(run.clone());
             launch(run, context);
         } else {

@@ -151,8 +151,9 @@ impl Progress {
             self.emit(None, EventKind::RunStarted { cause: self.log.cause, planned: self.plan.summary });
         }
         let mut report = tokio::select! {
-            report = self.run_jobs() => report,
+            biased;
             never = self.heed_revocation() => never,
+            report = self.run_jobs() => report,
         };
         self.discharge(&mut report).await;
         Ok(report)

@@ -7,7 +7,7 @@
 mod cache;
 mod rhythm;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Supervised};
 use drover_core::{ErrorClass, Kind, Probe, ProviderError};
@@ -43,7 +43,7 @@ pub(crate) struct Inventory {
     bus: Bus,
     /// Set if the picture is to be kept current.
     watching: Option<Store>,
-    scans: HashMap<Place, Scan>,
+    scans: BTreeMap<Place, Scan>,
     scans_begun: u64,
 }
 
@@ -78,7 +78,7 @@ impl Inventory {
         bus: Bus,
         watching: Option<Store>,
     ) -> Self {
-        Self { accounts, cache, bus, watching, scans: HashMap::new(), scans_begun: 0 }
+        Self { accounts, cache, bus, watching, scans: BTreeMap::new(), scans_begun: 0 }
     }
 
     fn tick(&mut self, context: &mut Context<Self>) {

@@ -76,6 +76,7 @@ pub(crate) async fn run(shared: Arc<Shared>) {
         }
         shared.report_failure(complaint.clone());
         tokio::select! {
+            biased;
             Some(news) = tender.tasks.next() => tender.hear(news),
             () = shared.wake.notified() => {}
             () = tokio::time::sleep(TICK), if !tender.pools.is_empty() || complaint.is_some() => {}

@@ -39,6 +39,7 @@ impl Operation<'_> {
 
         let (kind, request) = (self.kind.clone(), step.clone());
         let reply = tokio::select! {
+            biased;
             reply = self.provider.write(async move { kind.send(&request).await }) => reply,
             () = async { self.run.cancel.cancelled().await; tokio::time::sleep(GRACE).await } => return Err(Stop::Cancelled),
         };

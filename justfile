@@ -19,7 +19,7 @@ lint: python
     ! cargo tree --workspace --locked --prefix none | grep -E '^(ring|openssl-sys) '
     "{{ tools }}/python/bin/ruff" check --no-cache tests config
     "{{ tools }}/python/bin/ruff" format --no-cache --check tests config
-    "{{ tools }}/python/bin/shellcheck" .ci/run
+    "{{ tools }}/python/bin/shellcheck" .ci/run tests/torture/sabotage.sh
     test -z "$(gofmt -l tests)" && go vet tests/interop/csi.go
     biome ci --error-on-warnings
 
@@ -29,7 +29,7 @@ test:
 
 # The tests against programs that others wrote. Needs Chromium, chromedriver, Go, Node and micromamba. DROVER_SPECS
 # names a folder with the providers' schemas, without which the test that needs them is skipped.
-interop filter="": python nomad kubernetes go-plugin node-pack postgres (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
+interop filter="": python nomad kubernetes go-plugin node-pack postgres tofu
     @test -n "${DROVER_SPECS:-}" || echo "DROVER_SPECS is not set: requests and replies are NOT checked against the schemas"
     DROVER_INTEROP_TOOLS="{{ tools }}" DROVER_INTEROP_PYTHON="{{ tools }}/python/bin/python" \
         cargo test --workspace --locked --test suite -- --ignored {{ filter }} $(test -n "${DROVER_SPECS:-}" || echo --skip interop::schemas)
@@ -44,9 +44,30 @@ screenshots:
     DROVER_SCREENSHOTS="$PWD/docs" cargo test --workspace --locked --test suite -- --ignored the_demo_serves_it
 
 # Time, requests and memory, against the targets. Needs Go and micromamba
-bench part="": nomad kubernetes go-plugin postgres
+bench part="": nomad kubernetes go-plugin postgres tofu
     cargo build --release --locked -p drover-hcloud-server
     DROVER_INTEROP_TOOLS="{{ tools }}" cargo bench -p drover --locked -- {{ part }}
+
+# The fault campaigns at full length, and the proof that they can fail
+torture seeds="0..10000" kill_seeds="0..50": && sabotage
+    DROVER_SEEDS={{ seeds }} DROVER_KILL_SEEDS={{ kill_seeds }} cargo test --release --locked -p drover --test suite -- \
+        torture:: --skip same_story --nocapture --test-threads 1
+
+# One seed of the campaign, with its whole story
+replay seed:
+    DROVER_SEEDS={{ seed }} cargo test --workspace --locked --test suite -- torture::no_seed --nocapture
+
+# Break an invariant in a copy of the source, and see the campaign catch it
+sabotage:
+    tests/torture/sabotage.sh
+
+# Many more cases for the parsers than `just test` tries
+fuzz cases="1000000":
+    PROPTEST_CASES={{ cases }} cargo test --release --locked --lib -p drover-core -p drover-plan -p drover-proxmox fuzz::
+
+# Twenty minutes of a supervisor under churn
+soak:
+    cargo bench -p drover --locked -- soak
 
 # The whole job, against built-in simulators
 demo:
@@ -65,6 +86,9 @@ kubernetes: (conda "kubernetes" "kubernetes-server etcd")
 
 [private]
 postgres: (conda "postgres" "postgresql")
+
+[private]
+tofu: (conda "tofu" "opentofu") (go "hetznercloud/terraform-provider-hcloud" "v1.68.0")
 
 [private]
 go-plugin:

@@ -7,6 +7,7 @@ mod fakepve;
 mod formats;
 mod kubernetes;
 mod nomad;
+mod opentofu;
 mod page;
 mod plugins;
 pub mod postgres;

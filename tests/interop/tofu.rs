@@ -1,48 +1,21 @@
 //! The steps of `docs/terraform.md`, with OpenTofu and Hetzner's own provider.
 
-use std::{env::consts, process::Command};
-
 use serde_json::json;
 
-use super::{succeed, tool};
+use super::{opentofu::OpenTofu, succeed, tool};
 use crate::support::*;
 
 #[test]
 #[ignore = "needs OpenTofu and Hetzner's provider: run `just interop`"]
 fn what_opentofu_made_is_exported_and_adopted_with_no_replacement() {
     let sandbox = Sandbox::with_task_time(std::time::Duration::from_millis(20));
-    // The provider takes only a token of the real length.
     let token = "t".repeat(64);
     sandbox.cloud.order(json!({"do": "token", "token": token}));
     sandbox.write("drover.toml", sandbox.read("drover.toml").replacen(TOKEN, &token, 1));
     sandbox.write("tf/stack.tf", include_str!("stack.tf"));
     sandbox.write("tf/deploy.pub", KEY_A);
-    let system = consts::OS.replace("macos", "darwin");
-    let processor = consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64");
-    let mirror = sandbox
-        .path(&format!("mirror/registry.opentofu.org/hetznercloud/hcloud/1.68.0/{system}_{processor}"));
-    std::fs::create_dir_all(&mirror).unwrap();
-    std::os::unix::fs::symlink(
-        tool("go/terraform-provider-hcloud"),
-        mirror.join("terraform-provider-hcloud_v1.68.0"),
-    )
-    .unwrap();
-    sandbox.write(
-        "tofurc",
-        format!(
-            "provider_installation {{\n  filesystem_mirror {{\n    path = {:?}\n  }}\n}}\n",
-            sandbox.path("mirror")
-        ),
-    );
-    let tofu = |line: &str| {
-        let mut command = Command::new(tool("tofu/bin/tofu"));
-        command.env_clear().current_dir(sandbox.path("tf")).args(line.split(' '));
-        command
-            .env("TF_CLI_CONFIG_FILE", sandbox.path("tofurc"))
-            .env("HOME", sandbox.path("tf"))
-            .env("CHECKPOINT_DISABLE", "1");
-        succeed(command.env("HCLOUD_ENDPOINT", sandbox.cloud_server.url()).env("HCLOUD_TOKEN", &token)).stdout
-    };
+    let program = OpenTofu::new(&tool(""), &sandbox.path("tf"), sandbox.cloud_server.url(), &token);
+    let tofu = |line: &str| succeed(&mut program.command(line)).stdout;
     tofu("init -no-color");
     assert_has(tofu("apply -auto-approve -no-color"), "7 added");
     tofu("plan -detailed-exitcode -no-color");

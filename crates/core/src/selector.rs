@@ -91,3 +91,42 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn conditions_mean_the_same_however_they_are_spaced(
+            terms in prop::collection::vec((0..7_usize, "[ab]|in|notin", "[xy]?", "[ \t]{0,2}"), 1..4),
+            labels in prop::collection::btree_map("[ab]|in|notin", "[xyz]?", 0..4),
+        ) {
+            let spelt = terms.iter().map(|(form, key, value, s)| {
+                let (has, is) = (labels.contains_key(key), labels.get(key) == Some(value));
+                let is_in = is || labels.get(key).is_some_and(|own| own == "z");
+                [
+                    (format!("{s}{key}{s}"), has),
+                    (format!("{s}!{s}{key}"), !has),
+                    (format!("{key}{s}={s}{value}"), is),
+                    (format!("{key}{s}=={s}{value}"), is),
+                    (format!("{key}{s}!={s}{value}"), !is),
+                    (format!("{key} {s}in{s}({s}{value},{s}z){s}"), is_in),
+                    (format!("{key}\tnotin{s}(z{s},{value})"), !is_in),
+                ][*form].clone()
+            });
+            let (texts, truths): (Vec<String>, Vec<bool>) = spelt.unzip();
+            let selector: Selector = texts.join(",").parse().unwrap();
+            prop_assert_eq!(selector.matches(&labels), !truths.contains(&false));
+        }
+
+        #[test]
+        fn only_blank_text_selects_everything(text in r"([,()!= a]|in|.){0,6}") {
+            prop_assert_eq!(text.parse() == Ok(Selector::default()), text.trim().is_empty());
+        }
+    }
+}

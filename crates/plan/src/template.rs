@@ -144,3 +144,40 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_survives_being_escaped(text in r"(\$|\{|\}|\$\{|index|.){0,12}") {
+            prop_assert_eq!(parse(&text.replace("${", "$${")), Ok(vec![Piece::Text(text)]));
+        }
+
+        #[test]
+        fn any_text_is_read_or_refused_in_a_short_message(text in r"(\$\{|\$|\}|env:|file:|var\.|index|[a.\[\]*0 ]|.){0,100}") {
+            prop_assert!(parse(&text).err().is_none_or(|(cause, _)| cause.chars().count() < 120));
+        }
+
+        #[test]
+        fn a_reference_that_is_taken_means_what_was_typed(typed in r"web(\[index\]|\[\*\]|\[1\]){0,2}(\.|\.a|\[|\]|\[0\]|b| ){1,5}") {
+            if let Some(Piece::Attribute { target, pick, path }) = piece(typed.trim()) {
+                let pick = match pick { Pick::Named => "", Pick::Same => "[index]", Pick::All => "[*]" };
+                let (head, tail) = typed.trim().split_once('.').unwrap();
+                prop_assert_eq!(head, format!("{target}{pick}"));
+                prop_assert!(head.matches('[').count() < 2 && !path.iter().any(String::is_empty), "{typed}");
+                let mut keys = path.iter();
+                let mut rest = tail.strip_prefix(keys.next().unwrap());
+                for key in keys {
+                    rest = rest.and_then(|rest| rest.strip_prefix(&format!(".{key}")).or(rest.strip_prefix(&format!("[{key}]"))));
+                }
+                prop_assert_eq!(rest, Some(""), "{} is read as {:?}", typed, path);
+            }
+        }
+    }
+}

@@ -43,3 +43,22 @@ mod tests {
         assert_eq!(split("drover/1 is a tool"), ("drover/1 is a tool".to_owned(), None));
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_mark_goes_on_and_off_any_description(text in r"(drover/1 |stack=a |address=b |protect=true|[\r\n ]|.){0,10}", protect: bool) {
+            let (mark, (plain, _)) = (Mark::parse("shop", "web.2", protect), split(&text));
+            let marked = join(&text, mark.as_ref());
+            prop_assert_eq!(split(&marked), (plain.clone(), mark));
+            prop_assert_eq!(split(&join(&marked, None)), (plain, None));
+        }
+    }
+}

@@ -35,3 +35,20 @@ pub(crate) fn wire(value: &Value) -> String {
 pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c == ',' || c == ';' || c.is_whitespace()).filter(|word| !word.is_empty())
 }
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn what_is_read_is_written_back_with_nothing_lost(text in r"(volume|size|[=, a:]|.){0,10}", default_key in "(volume)?") {
+            let pairs = parse(&text, &default_key);
+            prop_assert_eq!(parse(&print(pairs.clone(), &default_key), &default_key), pairs);
+        }
+    }
+}

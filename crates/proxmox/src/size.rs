@@ -42,3 +42,21 @@ mod tests {
         }
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_size_that_is_taken_has_a_spelling_that_means_the_same(text in r"[0-9.]{0,17} ?([kKMgT]i?[bB]?|.)?") {
+            if let Some(bytes) = parse(&text, GIB) {
+                prop_assert_eq!(parse(&print(bytes), 1), Some(bytes));
+            }
+        }
+    }
+}

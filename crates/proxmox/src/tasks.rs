@@ -141,3 +141,24 @@ mod tests {
         assert_eq!(Upid::parse("UPID:pve2:1"), None);
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_task_id_leads_to_its_own_route_or_to_none(text in r"UPID:(pve1|[./?#%]|.){0,3}(:([0-9A-F+]{0,18}|.)){0,7}") {
+            if let Some(upid) = Upid::parse(&text) {
+                let path = upid.path("status");
+                let segments: Vec<&str> = path.split('/').skip(1).collect();
+                prop_assert!(segments.len() == 5 && !path.contains(['?', '#']), "{path}");
+                prop_assert!(!segments.iter().any(|segment| ["", ".", ".."].contains(segment)), "{path}");
+            }
+        }
+    }
+}

@@ -18,7 +18,7 @@ use tokio::{runtime::Runtime, time::Instant};
 use self::server::{ApiServer, LEASE};
 use crate::{
     APPLY, RUNS,
-    rig::{Fallible, IDLE, Process, Rig, hourly, tools, until},
+    rig::{Fallible, IDLE, Process, Rig, TOKEN, hourly, tools, until},
     row,
 };
 
@@ -121,7 +121,7 @@ pub(crate) fn failover(runtime: &Runtime) -> Fallible<bool> {
         }
         let body = json!({"name": "api", "type": "ipv4", "server": servers[0]["id"]}).to_string();
         let request = http::Request::post("/v1/floating_ips")
-            .header("authorization", "Bearer bench-token")
+            .header("authorization", format!("Bearer {TOKEN}"))
             .body(body.into())?;
         runtime.block_on(simulator.handle(request));
         simulator.control(json!({"do": "edit", "id": simulator.state()["floating_ips"][0]["id"], "fields": {"ip": ADDRESS}}))?;

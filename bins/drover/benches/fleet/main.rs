@@ -1,11 +1,14 @@
 //! Runs the real binary on default settings against the Hetzner simulator, and holds its time, its
 //! requests and its memory against the targets. Exits 1 if one is missed.
 //!
-//! An argument, such as `supervisor`, runs only the parts with that in their name.
+//! An argument, such as `supervisor`, runs only the parts with that in their name. `soak` runs only when named.
 
 mod kubernetes;
 mod nomad;
+mod peers;
 mod rig;
+mod scale;
+mod soak;
 mod standby;
 
 use std::{process::ExitCode, time::Duration};
@@ -13,7 +16,7 @@ use std::{process::ExitCode, time::Duration};
 use serde_json::json;
 use tokio::{runtime::Runtime, time::Instant};
 
-use self::rig::{Fallible, Rig, cost, tools};
+use self::rig::{Fallible, Rig, tools};
 
 const RUNS: usize = 3;
 const APPLY: &str = "apply --yes -f bench.json";
@@ -38,14 +41,6 @@ fn timed(what: &str, targets: [Option<f64>; 2], work: impl Fn() -> Fallible<[f64
         row(&format!("{what}: {unit}"), runs.iter().map(|run| run[index]), targets[index])
     };
     Ok(column(0, "seconds") & column(1, "requests"))
-}
-
-fn alone(runtime: &Runtime) -> Fallible<bool> {
-    let create = || Rig::new(runtime, 100, Duration::from_secs(10))?.measure(APPLY);
-    let created = timed("create 100 servers, 10 s tasks", [Some(12.5), Some(200.0)], create)?;
-    let fleet = Rig::new(runtime, 1000, Duration::ZERO)?;
-    fleet.run(APPLY)?;
-    Ok(created & timed("cold no-change plan, 1,000 servers", [None, Some(30.0)], || fleet.measure(PLAN))?)
 }
 
 fn supervisor(runtime: &Runtime) -> Fallible<bool> {
@@ -103,7 +98,7 @@ fn plugin(runtime: &Runtime) -> Fallible<bool> {
         rig.declare(
             json!({"memo": {"kind": "notes:index:Note", "count": 1000, "spec": {"text": "${index}"}}}),
         )?;
-        cost(rig.command(APPLY))
+        rig.cost(rig.command(APPLY))
     };
     let runs = (0..RUNS).map(apply).collect::<Fallible<Vec<_>>>()?;
     row("apply 1,000 resources of a plugin: seconds", runs.iter().map(|run| run.seconds), None);
@@ -115,7 +110,10 @@ fn main() -> Fallible<ExitCode> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
     let parts = [
-        ("alone", alone as fn(&Runtime) -> Fallible<bool>),
+        ("peers-create", peers::create as fn(&Runtime) -> Fallible<bool>),
+        ("peers-plan", peers::plan),
+        ("scale", scale::tenfold),
+        ("proxmox", scale::allocations),
         ("supervisor", supervisor),
         ("drift", drift),
         ("plugin", plugin),
@@ -126,9 +124,12 @@ fn main() -> Fallible<ExitCode> {
         ("kubernetes-nodes", kubernetes::nodes),
         ("kubernetes-unready", kubernetes::unready),
         ("kubernetes-failover", kubernetes::failover),
+        ("soak", soak::soak),
     ];
     let mut met = true;
-    for (_, part) in parts.into_iter().filter(|(name, _)| name.contains(&wanted)) {
+    for (_, part) in
+        parts.into_iter().filter(|(name, _)| name.contains(&wanted) && (*name != "soak" || wanted == "soak"))
+    {
         met &= part(&runtime)?;
     }
     Ok(if met { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::{runtime::Runtime, time::Instant};
 
 use crate::{
-    rig::{Fallible, IDLE, Process, Rig, hourly, tools, until},
+    rig::{Fallible, IDLE, Process, Rig, TOKEN, hourly, tools, until},
     row,
 };
 
@@ -129,8 +129,7 @@ pub(crate) fn autoscaler(runtime: &Runtime) -> Fallible<bool> {
         Path::new(env!("CARGO_BIN_EXE_drover")).with_file_name("hcloud-server"),
         folder.join("plugins/hcloud-server"),
     )?;
-    let target =
-        json!({"hcloud-server": {"driver": "hcloud-server", "config": {"hcloud_token": "bench-token"}}});
+    let target = json!({"hcloud-server": {"driver": "hcloud-server", "config": {"hcloud_token": TOKEN}}});
     let agent = json!({"http": {"bind_address": "127.0.0.1", "bind_port": port()?}, "nomad": {"address": address}, "target": target});
     fs::write(folder.join("agent.json"), agent.to_string())?;
     let keys = json!({"node_class": "worker", "hcloud_group_id": "workers", "hcloud_location": "fsn1", "hcloud_ssh_keys": "key", "hcloud_user_data": "#cloud-config"});

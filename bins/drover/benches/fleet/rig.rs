@@ -16,6 +16,9 @@ use tokio::{runtime::Runtime, time::Instant};
 
 pub(crate) type Fallible<T> = Result<T, Box<dyn Error>>;
 
+/// Hetzner's own provider takes only a token of this length.
+pub(crate) const TOKEN: &str = "bench00000000000000000000000000000000000000000000000000000000000";
+
 /// An empty project, and a folder with a manifest of so many servers.
 pub(crate) struct Rig {
     pub(crate) simulator: Simulator,
@@ -25,11 +28,26 @@ pub(crate) struct Rig {
     pub(crate) folder: tempfile::TempDir,
 }
 
+pub(crate) fn options(task_time: Duration) -> Options {
+    let mut options = Options::new(TOKEN);
+    (options.task_time, options.latency) = (task_time, Duration::from_millis(50));
+    options
+}
+
 impl Rig {
     pub(crate) fn new(runtime: &Runtime, servers: u32, task_time: Duration) -> Fallible<Self> {
-        let mut options = Options::new("bench-token");
-        (options.task_time, options.latency) = (task_time, Duration::from_millis(50));
-        let simulator = Simulator::hetzner(&options);
+        Self::with(runtime, servers, &Simulator::hetzner(&options(task_time)))
+    }
+
+    /// With tasks that take no time, and a quota that is never reached.
+    pub(crate) fn unlimited(runtime: &Runtime, servers: u32) -> Fallible<Self> {
+        let mut options = options(Duration::ZERO);
+        options.rate_limit = 10_000_000;
+        Self::with(runtime, servers, &Simulator::hetzner(&options))
+    }
+
+    pub(crate) fn with(runtime: &Runtime, servers: u32, simulator: &Simulator) -> Fallible<Self> {
+        let simulator = simulator.clone();
         let server = runtime.block_on(simulator.listen((Ipv4Addr::LOCALHOST, 0).into(), false))?;
         let spec = json!({"name": "web-${index}", "server_type": "cx23", "image": "ubuntu-24.04", "ssh_keys": ["${key.id}"]});
         let rig = Self { simulator, nomad: None, server, folder: tempfile::tempdir()? };
@@ -43,7 +61,7 @@ impl Rig {
     pub(crate) fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_drover"));
         command.args(line.split(' ')).current_dir(&self.folder).env_clear();
-        command.envs([("HCLOUD_TOKEN", "bench-token"), ("HCLOUD_ENDPOINT", self.server.url())]);
+        command.envs([("HCLOUD_TOKEN", TOKEN), ("HCLOUD_ENDPOINT", self.server.url())]);
         command.envs(self.nomad.iter().map(|address| ("NOMAD_ADDR", address)));
         command
     }
@@ -60,10 +78,30 @@ impl Rig {
 
     /// The seconds and the requests that a command takes, from the start of its process to the end.
     pub(crate) fn measure(&self, line: &str) -> Fallible<[f64; 2]> {
+        self.cost(self.command(line)).map(|cost| [cost.seconds, cost.requests])
+    }
+
+    /// Runs `command`, which must succeed.
+    pub(crate) fn cost(&self, mut command: Command) -> Fallible<Cost> {
         self.simulator.control(json!({"do": "reset_requests"}))?;
-        let began = Instant::now();
-        self.run(line)?;
-        Ok([began.elapsed().as_secs_f64(), self.simulator.requests().len() as f64])
+        let (began, mut peak_mib) = (Instant::now(), 0.0);
+        let mut process = Process(command.stdin(Stdio::null()).stdout(Stdio::null()).spawn()?);
+        // Until it is waited for, Linux keeps an ended process's times, in hundredths of a second.
+        let ticks: f64 = loop {
+            let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.0.id()))?;
+            let fields: Vec<&str> = stat.rsplit(") ").next().unwrap_or_default().split(' ').collect();
+            if fields[0] == "Z" {
+                break fields[11].parse::<f64>()? + fields[12].parse::<f64>()?;
+            }
+            peak_mib = process.memory("VmHWM").unwrap_or(peak_mib);
+            sleep(Duration::from_millis(2));
+        };
+        let (seconds, status) = (began.elapsed().as_secs_f64(), process.0.wait()?);
+        if !status.success() {
+            return Err(format!("{command:?}: {status}").into());
+        }
+        let requests = self.simulator.stats()["total"].as_f64().unwrap_or_default();
+        Ok(Cost { seconds, requests, cpu: ticks / 100.0, peak_mib })
     }
 
     /// Makes `resources` the whole manifest.
@@ -123,31 +161,10 @@ impl Drop for Process {
 /// What a command took.
 pub(crate) struct Cost {
     pub(crate) seconds: f64,
+    pub(crate) requests: f64,
     /// Seconds in user and kernel mode, without those of the processes that it started.
     pub(crate) cpu: f64,
     pub(crate) peak_mib: f64,
-}
-
-/// Runs `command`, which must succeed.
-pub(crate) fn cost(mut command: Command) -> Fallible<Cost> {
-    let (began, mut peak_mib) = (Instant::now(), 0.0);
-    let mut process = Process(command.stdin(Stdio::null()).stdout(Stdio::null()).spawn()?);
-    // Until it is waited for, Linux keeps an ended process's times, in hundredths of a second.
-    let ticks: f64 = loop {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.0.id()))?;
-        let fields: Vec<&str> = stat.rsplit(") ").next().unwrap_or_default().split(' ').collect();
-        if fields[0] == "Z" {
-            break fields[11].parse::<f64>()? + fields[12].parse::<f64>()?;
-        }
-        peak_mib = process.memory("VmHWM").unwrap_or(peak_mib);
-        sleep(Duration::from_millis(5));
-    };
-    match process.0.wait()? {
-        status if status.success() => {
-            Ok(Cost { seconds: began.elapsed().as_secs_f64(), cpu: ticks / 100.0, peak_mib })
-        }
-        status => Err(format!("{command:?}: {status}").into()),
-    }
 }
 
 /// How long idleness is watched.

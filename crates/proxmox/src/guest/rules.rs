@@ -316,3 +316,28 @@ pub(super) fn refuse_change(change: &FieldChange, resource: &Resource) -> Option
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_typed_property_string_is_refused_or_kept_whole_in_one_spelling(
+            field in "rootfs|net0|mp0|features|startup",
+            text in r"((size|ip|tag|storage|volume|hwaddr|order)=)?(8G|1\.5|dhcp|local:8|.)(, ?((size|ip|tag|volume)=)?(9G|manual|.)?){0,3}",
+        ) {
+            let mut value = Value::from(text.clone());
+            if expand(Sort::Container, &field, &mut value).and_then(|()| normalize(&field, &mut value)).is_ok() {
+                let parts = text.split(',').filter(|part| !part.trim().is_empty()).count();
+                prop_assert!(value.as_object().unwrap().len() >= parts, "{text} became {value}");
+                let mut again = value.clone();
+                prop_assert!(normalize(&field, &mut again).is_ok() && again == value, "{value} became {again}");
+            }
+        }
+    }
+}

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Breaks one invariant at a time in a copy of the source, and fails unless the campaign's quick slice catches each.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+export CARGO_TARGET_DIR="$PWD/target"
+copy=$(mktemp -d)
+trap 'rm -r "$copy"' EXIT
+git ls-files -z | xargs -0 tar -c | tar -x -m -C "$copy"
+
+# What is broken, in which file, by which edit, and the breach that must be reported.
+sabotage() {
+  sed "$3" "$2" >"$copy/$2"
+  if cmp -s "$2" "$copy/$2"; then
+    echo "the edit that breaks $1 no longer applies to $2" >&2
+    exit 1
+  fi
+  output=$(cd "$copy" && cargo test --workspace --locked --test suite -- torture::no_seed 2>&1) || true
+  if ! caught=$(grep -c "just replay .*: $4" <<<"$output"); then
+    printf '%s\nwith %s broken, no seed reports "%s"\n' "$output" "$1" "$4" >&2
+    exit 1
+  fi
+  echo "with $1 broken, $caught seeds report \"$4\""
+  cp "$2" "$copy/$2"
+}
+
+sabotage "journal-then-send" crates/actors/src/executor/operation/send.rs '/self.journal(.*: sending/d' "unjournaled write"
+sabotage "the ownership check" crates/core/src/record.rs 's/Present(resource) if self.owns(resource) =>/Present(resource) =>/' \
+  "write to what is not ours"

@@ -39,6 +39,11 @@ docs:
     cargo run --quiet -p drover -- schema --markdown > target/kinds.md
     mv target/kinds.md docs/kinds.md
 
+# Keep what this version stores and offers as tests/released/NUMBER, before a release that adds to either
+fixtures number:
+    mkdir tests/released/{{ number }}
+    DROVER_FIXTURES="$PWD/tests/released/{{ number }}" cargo test --workspace --locked --test suite -- released:: --skip each_release_stored
+
 # Take the README's pictures of the page again
 screenshots:
     DROVER_SCREENSHOTS="$PWD/docs" cargo test --workspace --locked --test suite -- --ignored the_demo_serves_it

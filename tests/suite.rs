@@ -26,6 +26,7 @@ mod pools;
 mod property;
 mod proxmox;
 mod recovery;
+mod released;
 mod resume;
 mod stacks;
 mod store;

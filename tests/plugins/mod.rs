@@ -5,4 +5,4 @@ mod notes;
 mod policies;
 mod resources;
 
-pub use notes::note;
+pub use notes::{note, with_notes};

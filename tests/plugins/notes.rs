@@ -61,23 +61,25 @@ struct Notes(Shelf, Logger);
 
 /// Runs `test` with the provider called directly, and again with it behind gRPC.
 pub fn both_ways(test: impl AsyncFn(&mut World, &Shelf)) {
-    for over_grpc in [false, true] {
-        simulate_live(async |world| {
-            let (shelf, builder) = (Shelf::default(), Host::builder().over_grpc(over_grpc));
-            let own = shelf.clone();
-            let host = builder
-                .provider("notes", Version::new(1, 0, 0), move |context| {
-                    Ok(Arc::new(Notes(own.clone(), context.logger)))
-                })
-                .build();
-            let own = host.clone();
-            world.extend(move |builder| {
-                builder.provider("notes", PluginProvider::new(&own, &PluginConfig::new("notes")).unwrap())
-            });
-            test(world, &shelf).await;
-            drop(host);
+    [false, true].into_iter().for_each(|over_grpc| with_notes(over_grpc, &test));
+}
+
+pub fn with_notes(over_grpc: bool, test: impl AsyncFn(&mut World, &Shelf)) {
+    simulate_live(async |world| {
+        let (shelf, builder) = (Shelf::default(), Host::builder().over_grpc(over_grpc));
+        let own = shelf.clone();
+        let host = builder
+            .provider("notes", Version::new(1, 0, 0), move |context| {
+                Ok(Arc::new(Notes(own.clone(), context.logger)))
+            })
+            .build();
+        let own = host.clone();
+        world.extend(move |builder| {
+            builder.provider("notes", PluginProvider::new(&own, &PluginConfig::new("notes")).unwrap())
         });
-    }
+        test(world, &shelf).await;
+        drop(host);
+    });
 }
 
 fn outputs(mut inputs: Properties) -> Properties {

@@ -2,7 +2,8 @@
 # Breaks one invariant at a time in a copy of the source, and fails unless the campaign's quick slice catches each.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-export CARGO_TARGET_DIR="$PWD/target"
+# Cargo would take what is built from the copy for the real thing, so it goes apart.
+export CARGO_TARGET_DIR="$PWD/target/sabotage"
 copy=$(mktemp -d)
 trap 'rm -r "$copy"' EXIT
 git ls-files -z | xargs -0 tar -c | tar -x -m -C "$copy"

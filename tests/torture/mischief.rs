@@ -52,7 +52,7 @@ impl Referee {
             }
             (9..=12, "metal") => fault = json!({"do": "fail_task", "task": "provision", "times": 1}),
             (11, "cloud") => fault = json!({"do": "quota", "remaining": rng.u8(..20)}),
-            (12, "cloud") => fault = json!({"do": "sold_out", "server_types": ["cx23"]}),
+            (12, "cloud") => fault = json!({"do": "sold_out", "server_types": ["cx23", "cx33"]}),
             (11, _) => fault = json!({"do": "node_down", "node": rng.choice(NODES), "down": true}),
             (12, _) => fault = json!({"do": "steal_ids", "times": rng.u8(1..3)}),
             (13, _) => fault = json!({"do": "task_time", "seconds": rng.choice([0.1, 2.0, 20.0])}),

@@ -75,7 +75,7 @@ impl Wishes {
                 Sort::Server => {
                     let (image, size) = (
                         pick(["ubuntu-24.04", "debian-13"], wish.reborn),
-                        pick(["cx23", "cx33"], wish.tuned),
+                        pick(["cpx22", "cx33"], wish.tuned),
                     );
                     let more =
                         format!("upgrade_disk: false, ssh_keys: \"${{key.id}}\", user_data: {USER_DATA}");

@@ -40,7 +40,13 @@ impl FromStr for Selector {
                 format!("`{term}` is not a label condition; write `k=v`, `k!=v`, `k`, `!k`, `k in (a,b)` or `k notin (a,b)`")
             })
         });
-        conditions.collect::<Result<_, _>>().map(Self)
+        match conditions.collect::<Result<Vec<_>, _>>()? {
+            // As `$A,$B` with neither variable set, which must not select everything.
+            none if none.is_empty() && text.contains(',') => {
+                Err(format!("`{text}` has no condition; write one such as `k=v`"))
+            }
+            conditions => Ok(Self(conditions)),
+        }
     }
 }
 

@@ -87,9 +87,21 @@ fn piece(inside: &str) -> Option<Piece> {
             (_, Some(name)) => (name, Pick::All),
             _ => (target, Pick::Named),
         };
-        let path = path.replace('[', ".").replace(']', "").split('.').map(str::to_owned).collect();
-        Some(Piece::Attribute { target: target.parse().ok()?, pick, path })
+        let target =
+            target.parse().ok().filter(|target: &Address| pick == Pick::Named || target.index().is_none())?;
+        Some(Piece::Attribute { target, pick, path: keys(path)? })
     })
+}
+
+/// The keys in `a.b[0]`.
+fn keys(path: &str) -> Option<Vec<String>> {
+    let mut keys = Vec::new();
+    for step in path.split('.') {
+        let mut parts = step.split('[');
+        keys.push(parts.next()?);
+        keys.extend(parts.map(|part| part.strip_suffix(']')).collect::<Option<Vec<_>>>()?);
+    }
+    keys.into_iter().map(|key| (!key.is_empty() && !key.contains(']')).then(|| key.to_owned())).collect()
 }
 
 /// Looks up an environment variable.

@@ -12,9 +12,9 @@ pub(crate) fn parse(text: &str, default_key: &str) -> BTreeMap<String, String> {
 }
 
 pub(crate) fn print(mut pairs: BTreeMap<String, String>, default_key: &str) -> String {
-    let bare = pairs
-        .remove(default_key)
-        .map(|value| if value.contains('=') { format!("{default_key}={value}") } else { value });
+    let bare = pairs.remove(default_key).map(|value| {
+        if value.contains('=') || value.is_empty() { format!("{default_key}={value}") } else { value }
+    });
     bare.into_iter()
         .chain(pairs.into_iter().map(|(key, value)| format!("{key}={value}")))
         .collect::<Vec<_>>()

@@ -5,7 +5,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use drover_core::{ErrorClass, ProviderError, TaskId, TaskState};
+use drover_core::{ErrorClass, ProviderError, TaskId, TaskState, text::is_hostname};
 use drover_http::Request;
 use futures_util::future::join_all;
 use serde_json::Value;
@@ -29,7 +29,11 @@ struct Upid<'a> {
 impl<'a> Upid<'a> {
     fn parse(whole: &'a str) -> Option<Self> {
         let mut fields = whole.strip_prefix("UPID:")?.split(':');
-        Some(Self { whole, node: fields.next()?, started: u64::from_str_radix(fields.nth(2)?, 16).ok()? })
+        Some(Self {
+            whole,
+            node: fields.next().filter(|node| is_hostname(node))?,
+            started: u64::from_str_radix(fields.nth(2)?, 16).ok()?,
+        })
     }
 
     fn path(&self, leaf: &str) -> String {

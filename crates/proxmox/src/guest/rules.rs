@@ -32,6 +32,15 @@ pub(super) fn expand(sort: Sort, field: &str, value: &mut Value) -> Result<(), P
         pairs.remove("volume");
         pairs.insert("size".to_owned(), bare);
     }
+    let names_storage_twice =
+        pairs.contains_key("storage") && pairs.get("volume").is_some_and(|volume| volume.contains(':'));
+    if names_storage_twice || pairs.len() < text.split(',').filter(|part| !part.trim().is_empty()).count() {
+        return Err(Problem::new(
+            field,
+            format!("`{field}` gives a property twice"),
+            "keep the one that is meant",
+        ));
+    }
     if let Some(bare) = pairs.get("") {
         let help = "write `key=value` pairs with commas between them, or a map";
         return Err(Problem::new(field, format!("`{bare}` in `{field}` has no value"), help));

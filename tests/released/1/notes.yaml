@@ -1,0 +1,3 @@
+stack: notes
+resources:
+  memo: { kind: "notes:index:Note", spec: { text: kept },  }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use drover_actors::Store;
+use drover_actors::{OperationFilter, Store};
 use drover_core::Record;
 use drover_http::{Transport, TransportError};
 use serde_json::Value;
@@ -40,7 +40,9 @@ pub struct Book {
     pub trace: Vec<String>,
     pub writes: usize,
     pub deletes: usize,
+    /// When each asset was last known not to exist, and when they were last looked at.
     births: BTreeMap<String, Instant>,
+    looked: Option<Instant>,
     lists: BTreeMap<String, (Instant, Bytes)>,
 }
 
@@ -75,9 +77,19 @@ impl Referee {
         self.book().breaches.push(breach);
     }
 
+    fn assets(&self) -> Vec<Asset> {
+        let (assets, book) = (self.estate.assets(), &mut *self.book());
+        let earlier = book.looked.replace(Instant::now()).unwrap_or(self.began);
+        book.births = assets
+            .iter()
+            .map(|asset| (asset.key(), *book.births.get(&asset.key()).unwrap_or(&earlier)))
+            .collect();
+        assets
+    }
+
     /// What carries one of our marks, and is no copy.
     pub fn ours(&self) -> Vec<Asset> {
-        let (mut assets, book) = (self.estate.assets(), self.book());
+        let (mut assets, book) = (self.assets(), self.book());
         assets.retain(|asset| asset.mark.is_some() && !book.copies.contains(&asset.key()));
         assets
     }
@@ -103,7 +115,8 @@ impl Referee {
         }
     }
 
-    fn judge(&self, provider: &str, request: &http::Request<Bytes>, records: &[Record]) {
+    async fn judge(&self, provider: &str, request: &http::Request<Bytes>, store: &Store) {
+        let records = &store.snapshot().await.unwrap().records;
         let (path, body) = (request.uri().path(), String::from_utf8_lossy(request.body()));
         let (line, segments) = (format!("{} {path}", request.method()), path.split('/').collect::<Vec<_>>());
         let asks_for = |record: &Record| match &record.id {
@@ -112,14 +125,23 @@ impl Referee {
         };
         let mut open =
             records.iter().filter(|record| record.provider == provider && record.open_step().is_some());
-        let sender = open.find(|record| asks_for(record)).map(|record| record.address.to_string());
+        let mut sender = open.find(|record| asks_for(record)).map(|record| record.address.to_string());
+        if sender.is_none() {
+            // The delete of a stray has a journal, and no record.
+            let operations = store.operations(OperationFilter::default()).await.unwrap().into_iter();
+            let mut sending = operations
+                .filter(|one| one.journal.last().is_some_and(|line| line.message.ends_with(": sending")));
+            let own = sending
+                .find(|one| one.resource_id.as_ref().is_some_and(|id| segments.contains(&id.as_str())));
+            sender = own.map(|one| one.address.to_string());
+        }
         self.note(format_args!("  {line} for {}", sender.as_deref().unwrap_or("nothing")));
         if sender.is_none() {
             self.breach(format!("unjournaled write: {line}"));
         }
         self.book().writes += 1;
         let is_target = |asset: &Asset| asset.provider() == provider && segments.contains(&asset.id.as_str());
-        let Some(target) = self.estate.assets().into_iter().find(is_target) else { return };
+        let Some(target) = self.assets().into_iter().find(is_target) else { return };
         if target.mark.is_none() || self.book().copies.contains(&target.key()) {
             return self.breach(format!("write to what is not ours: {line}, {target:?}"));
         }
@@ -145,9 +167,7 @@ impl Referee {
 
     /// Makes the reply to a listing of machines stale or partial, while lists are so.
     fn spoil(&self, provider: &str, uri: &str, body: Bytes, records: &[Record]) -> Bytes {
-        let (assets, book) = (self.estate.assets(), &mut *self.book());
-        book.births.retain(|key, _| assets.iter().any(|asset| asset.key() == *key));
-        assets.iter().for_each(|asset| _ = book.births.entry(asset.key()).or_insert_with(Instant::now));
+        let (_, book) = (self.assets(), &mut *self.book());
         if let Some((_, earlier)) = book.lists.get(uri).filter(|(at, _)| book.stale && at.elapsed() < LAG / 2)
         {
             return earlier.clone();
@@ -183,7 +203,7 @@ impl Transport for Line {
     async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, TransportError> {
         let (referee, uri) = (&self.referee, request.uri().clone());
         if request.method() != "GET" {
-            referee.judge(self.provider, &request, &self.store.snapshot().await.unwrap().records);
+            referee.judge(self.provider, &request, &self.store).await;
             let reply = self.inner.send(request).await;
             if !reply.as_ref().is_ok_and(|reply| reply.status().is_success()) {
                 referee.note(format_args!(

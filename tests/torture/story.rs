@@ -279,6 +279,11 @@ impl<'a> Story<'a> {
         self.must(self.apply(&shop, &options, Some(self.wishes.clone()), false)).await?;
         self.must(self.apply(&batch, &options, None, false)).await?;
         self.must(async { self.scale(size).await.map(|()| Report::default()) }).await?;
+        if referee.ours().iter().any(|asset| asset.is_in("batch") && !asset.is_up() && !asset.is_going()) {
+            referee.note("a supervisor gets the time to replace the members that are down");
+            self.world.supervise();
+            pass(1200).await;
+        }
         self.lull().await;
         referee.audit(&self.world.store).await;
         let next = self.world.try_plan(&shop, &options).await.map_err(|error| error.to_string())?;

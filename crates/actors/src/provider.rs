@@ -243,13 +243,18 @@ impl ProviderHandle {
     }
 
     /// Every page of one kind, counted in `pages`. If one page fails, the listing fails.
-    pub(crate) async fn list(&self, kind: &Arc<dyn Kind>, pages: &mut u64) -> Answer<Listing> {
+    pub(crate) async fn list(
+        &self,
+        kind: &Arc<dyn Kind>,
+        earlier: &Listing,
+        pages: &mut u64,
+    ) -> Answer<Listing> {
         let (mut listing, mut cursor) = (Listing::default(), None);
         loop {
             *pages += 1;
             let mut page = self.page(kind, cursor.as_deref()).await?;
             let next = page.next.take();
-            listing.absorb(page);
+            listing.absorb(page, earlier);
             match next {
                 None => return Ok(listing),
                 next if next == cursor => {

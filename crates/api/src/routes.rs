@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::{
     Extension, Json, Router,
+    body::Body,
     extract::{Path, RawQuery, Request, State},
     http::{StatusCode, header},
     response::{
@@ -82,10 +83,17 @@ async fn status(State(engine): State<Engine>) -> Json<Status> {
 }
 
 async fn resources(State(engine): State<Engine>, Query(filter): Query<FleetFilter>) -> Reply<Response> {
-    let fleet = engine.fleet(&filter).await?;
-    let stale: Vec<&str> = fleet.errors.keys().map(String::as_str).collect();
+    let (items, errors) =
+        engine.fleet_as(&filter, |item| serde_json::to_vec(&item).map(Vec::into_boxed_slice)).await?;
+    let stale: Vec<&str> = errors.keys().map(String::as_str).collect();
     let stale = (!stale.is_empty()).then(|| [(STALE_PROVIDERS, stale.join(","))]);
-    compute(move || Ok((stale, Json(fleet.items)).into_response())).await
+    let items = items
+        .into_iter()
+        .enumerate()
+        .map(|(at, item)| item.map(|item| [if at == 0 { &b""[..] } else { b"," }, &item].concat()));
+    let array = [Ok(b"[".to_vec())].into_iter().chain(items).chain([Ok(b"]".to_vec())]);
+    let body = Body::from_stream(futures_util::stream::iter(array));
+    Ok((stale, [(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 async fn export(State(engine): State<Engine>, RawQuery(query): RawQuery) -> Reply<Json<Export>> {

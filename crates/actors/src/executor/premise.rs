@@ -6,7 +6,11 @@ use drover_core::{FieldChange, Lookup, Mark, Probe, Record, Resource, Standing, 
 use drover_plan::{ApplyJob, DeleteJob, Job};
 use futures_util::future::join_all;
 
-use super::{Setback, run::Progress};
+use super::{
+    Setback,
+    operation::{candidates, in_flight},
+    run::Progress,
+};
 use crate::Error;
 
 /// What entitles an operation to write to its resource, besides its record's own mark.
@@ -121,7 +125,24 @@ impl Progress {
 
     /// A record is dropped only while its resource is still seen to be gone, or someone else's.
     async fn check_forgettable(&self, record: &Record) -> Option<Setback> {
-        let (id, (provider, kind)) = (record.id.as_ref()?, self.provider(record).ok()?);
+        let (provider, kind) = self.provider(record).ok()?;
+        if record.id.is_none() {
+            record.open_step()?;
+            tokio::time::sleep(in_flight(&**kind)).await;
+            let reason = match provider.find(kind, &record.mark()).await {
+                Ok(found) => candidates(record, &found)
+                    .next()
+                    .map(|late| format!("its create has arrived after all, as {}", late.id)),
+                Err(error) => {
+                    Some(self.services.bus.scrub(format!("its create cannot be ruled out: {error}")))
+                }
+            };
+            if let Some(reason) = reason {
+                self.services.cache.doubt(&(record.provider.clone(), record.kind.clone()), true);
+                return Some(Setback { address: record.address.clone(), reason });
+            }
+        }
+        let id = record.likely_id()?;
         let lookup = provider.read(kind, Probe::new(id, None)).await;
         let reason = match record.standing(&lookup) {
             Standing::Gone | Standing::NotOurs(_) => return None,
@@ -152,7 +173,7 @@ impl Progress {
             }
             let found = provider.find(kind, &record.mark()).await;
             let found = found.map_err(|error| self.services.blame(&record.provider, &error))?;
-            let rival = super::operation::candidates(record, &found).next();
+            let rival = candidates(record, &found).next();
             return Ok((
                 index,
                 None,

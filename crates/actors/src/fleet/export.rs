@@ -44,7 +44,7 @@ impl Engine {
 
 impl Survey {
     fn export(&self, stack: Stack) -> Export {
-        let mut items = self.fleet().items;
+        let (mut items, _) = self.rows(|item| item);
         items.retain(|item| {
             self.accounts.kind(&item.provider, &item.kind).is_some_and(|(_, kind)| kind.condition().is_none())
         });

@@ -75,8 +75,19 @@ impl Engine {
     /// The resources at the providers, managed or not. A supervisor answers from its inventory, and
     /// waits for no provider that is down.
     pub async fn fleet(&self, filter: &FleetFilter) -> Result<Fleet, Error> {
+        let (items, errors) = self.fleet_as(filter, |item| item).await?;
+        Ok(Fleet { items, errors })
+    }
+
+    /// The same, with each item as `pack` leaves it. As JSON, an item takes a fifth of the room.
+    #[doc(hidden)]
+    pub async fn fleet_as<T: Send + 'static>(
+        &self,
+        filter: &FleetFilter,
+        pack: fn(Item) -> T,
+    ) -> Result<(Vec<T>, BTreeMap<String, ProviderError>), Error> {
         let survey = self.0.services.survey(filter).await?;
-        self.0.services.compute(move || survey.fleet()).await
+        self.0.services.compute(move || survey.rows(pack)).await
     }
 }
 
@@ -144,17 +155,17 @@ impl Services {
 }
 
 impl Survey {
-    fn fleet(&self) -> Fleet {
-        let (mut fleet, filter) = (Fleet::default(), &self.filter);
+    fn rows<T>(&self, pack: fn(Item) -> T) -> (Vec<T>, BTreeMap<String, ProviderError>) {
+        let (mut rows, mut errors, filter) = (Vec::new(), BTreeMap::new(), &self.filter);
         let wanted = filter.resource.as_deref().map(str::trim);
         for Sighting { place: (provider, kind), listing, time, trouble } in &self.sightings {
             if let Some(error) = trouble {
-                fleet.errors.entry(provider.clone()).or_insert_with(|| error.clone());
+                errors.entry(provider.clone()).or_insert_with(|| error.clone());
             }
             let Some(section) = self.accounts.section(provider, kind, listing, &self.snapshot) else {
                 continue;
             };
-            let first = fleet.items.len();
+            let first = rows.len();
             section.join(|mut item, hidden| {
                 let asked_for = wanted.map_or(filter.all || !hidden, |wanted| {
                     item.has_address(wanted) || item.is_called(wanted)
@@ -167,17 +178,19 @@ impl Survey {
                     (item.provider, item.kind, item.observed_at, item.stale) =
                         (provider.clone(), kind.clone(), time.clone(), trouble.is_some());
                     item.scrub(&self.redactor);
-                    fleet.items.push(item);
+                    rows.push((
+                        item.id.clone(),
+                        wanted.is_some_and(|wanted| item.has_address(wanted)),
+                        pack(item),
+                    ));
                 }
             });
-            fleet.items[first..].sort_by(|a, b| (a.id.len(), &a.id).cmp(&(b.id.len(), &b.id)));
+            rows[first..].sort_by(|(a, ..), (b, ..)| (a.len(), a).cmp(&(b.len(), b)));
         }
         // An address says more than a name that happens to be the same.
-        if let Some(wanted) = wanted.filter(|wanted| fleet.items.iter().any(|item| item.has_address(wanted)))
-        {
-            fleet.items.retain(|item| item.has_address(wanted));
-        }
-        fleet
+        let any_by_address = rows.iter().any(|(_, by_address, _)| *by_address);
+        let meant = rows.into_iter().filter(|(_, by_address, _)| *by_address == any_by_address);
+        (meant.map(|(.., item)| item).collect(), errors)
     }
 }
 

@@ -193,14 +193,14 @@ impl Cache {
             .collect()
     }
 
-    /// Notes that a scan begins. Returns the listing that it replaces, unless that is in doubt.
-    pub(super) fn begin(&self, place: &Place) -> Option<Arc<Listing>> {
+    /// Notes that a scan begins. Returns the listing that it replaces, and whether that is beyond doubt.
+    pub(super) fn begin(&self, place: &Place) -> Option<(Arc<Listing>, bool)> {
         let inner = &mut *locked(&self.0);
         let shelf = inner.shelves.get_mut(place)?;
         inner.newer.insert(place.clone(), Listing::default());
         (shelf.scanning, shelf.doubted[1]) =
             (Some(Moment { instant: Instant::now(), time: timestamp() }), false);
-        (!shelf.doubted[0]).then(|| shelf.listing.clone())
+        Some((shelf.listing.clone(), !shelf.doubted[0]))
     }
 
     /// Notes how a scan ended, and returns its result with what has been read meanwhile.

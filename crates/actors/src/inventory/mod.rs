@@ -107,15 +107,16 @@ impl Inventory {
         };
         self.scans_begun += 1;
         let (number, inventory, store) = (self.scans_begun, context.address(), self.watching.clone());
+        let (earlier, is_trusted) = self.cache.begin(&place).unwrap_or_default();
         // Someone who asks wants it all read afresh.
-        let earlier = self.cache.begin(&place).filter(|_| served.is_empty()).unwrap_or_default();
+        let afresh = !is_trusted || !served.is_empty();
         self.scans
             .insert(place.clone(), Scan { number, provider: provider.clone(), served, waiting: Vec::new() });
         tokio::task::spawn_local(async move {
             let mut cost = 0;
             let listing = tokio::time::timeout(
                 provider.limits.task_timeout,
-                list(&provider, &kind, store, &earlier, &mut cost),
+                list(&provider, &kind, store, &earlier, afresh, &mut cost),
             );
             let late = || {
                 Err(ProviderError::new(
@@ -129,15 +130,16 @@ impl Inventory {
 }
 
 /// Lists `kind`, and looks up what `store` has recorded and the listing lacks, since only that can
-/// show it to be gone. What was gone `earlier` is not asked about again.
+/// show it to be gone. What was gone `earlier` is asked about again only `afresh`.
 async fn list(
     provider: &ProviderHandle,
     kind: &Arc<dyn Kind>,
     store: Option<Store>,
     earlier: &Listing,
+    afresh: bool,
     cost: &mut u64,
 ) -> Result<Listing, ProviderError> {
-    let mut listing = provider.list(kind, cost).await?;
+    let mut listing = provider.list(kind, earlier, cost).await?;
     if store.is_some() && listing.resources().next().is_some() {
         // So that they are at hand for readers, who wait for no provider.
         drop(provider.prices().await);
@@ -154,8 +156,10 @@ async fn list(
         .filter(|record| record.provider == provider.name && record.kind == kind.schema().kind);
     let unlisted: Vec<&str> = records
         .filter_map(|record| {
-            let id =
-                record.id.as_deref().filter(|id| !listing.covers(id) && !listing.keep_gone(id, earlier))?;
+            let id = record
+                .id
+                .as_deref()
+                .filter(|id| !listing.covers(id) && (afresh || !listing.keep_gone(id, earlier)))?;
             // An operation reports on its own resource.
             record.unfinished.is_none().then_some(id)
         })

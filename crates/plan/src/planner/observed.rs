@@ -17,10 +17,13 @@ impl Listing {
         self.0.insert(id, Arc::new(lookup));
     }
 
-    /// Notes all that is on `page`.
-    pub fn absorb(&mut self, page: Page) {
+    /// Adds a page. What is just as it was `earlier` is shared with that, so that a new listing takes little room.
+    pub fn absorb(&mut self, page: Page, earlier: &Self) {
         page.unreadable.into_iter().for_each(|item| self.insert(item.id, Lookup::Unknown(item.error)));
-        page.resources.into_iter().for_each(|item| self.insert(item.id.clone(), Lookup::Present(item)));
+        for (id, lookup) in page.resources.into_iter().map(|item| (item.id.clone(), Lookup::Present(item))) {
+            let same = earlier.0.get(&id).filter(|old| ***old == lookup).cloned();
+            self.0.insert(id, same.unwrap_or_else(|| Arc::new(lookup)));
+        }
     }
 
     /// This listing with what is `newer` laid over it.

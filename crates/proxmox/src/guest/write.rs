@@ -138,13 +138,15 @@ impl GuestKind {
             .get("pending")
             .and_then(Value::as_array)
             .is_some_and(|fields| !fields.is_empty());
+        // A reboot that an interrupted run left may have come before the change that is pending now.
+        let has_rebooted = update
+            .since("reboot")
+            .is_some_and(|ago| update.since("configure").is_none_or(|change| ago < change));
         let (verb, form) = match (update.differs("running"), resource.status == "running") {
             (true, false) => ("start", Form::new()),
             (true, true) => ("shutdown", form([timeout, ("forceStop", "1".to_owned())])),
             (false, true)
-                if pending
-                    && update.spec.get("reboot") == Some(&Value::Bool(true))
-                    && update.since("reboot").is_none() =>
+                if pending && update.spec.get("reboot") == Some(&Value::Bool(true)) && !has_rebooted =>
             {
                 ("reboot", form([timeout]))
             }

@@ -1,9 +1,18 @@
 //! Finding out whether an operation's resource is there, and ours.
 
-use drover_core::{Action, ErrorClass, Lookup, Page, Probe, ProviderError, Record, Resource, Standing};
+use std::time::Duration;
+
+use drover_core::{Action, ErrorClass, Kind, Lookup, Page, Probe, ProviderError, Record, Resource, Standing};
 
 use super::{FRESH, Operation, Stop};
 use crate::executor::premise::DISOWNED;
+
+/// How long a create that was never answered may yet take to arrive, and to be listed. A unique name keeps a
+/// repeat from making a second resource, but only waiting keeps a record from being dropped too soon.
+pub(in crate::executor) fn in_flight(kind: &dyn Kind) -> Duration {
+    // A plugin's ledger knows of its creates at once.
+    kind.late_arrival().max(Duration::from_secs(if kind.schema().is_open() { 0 } else { 10 }))
+}
 
 /// The resources in `found` that may be the result of `record`'s create.
 pub(in crate::executor) fn candidates<'a>(
@@ -22,7 +31,12 @@ impl Operation<'_> {
     /// the last create was refused because its name or ID is in use.
     pub(in crate::executor) async fn look(&mut self, taken: bool) -> Result<Option<Resource>, Stop> {
         loop {
-            let may_arrive = self.state.doubt && self.state.sent.elapsed() < self.kind.late_arrival();
+            let window = if self.state.entry.action == Action::Delete {
+                in_flight(&**self.kind)
+            } else {
+                self.kind.late_arrival()
+            };
+            let may_arrive = self.state.doubt && self.state.sent.elapsed() < window;
             let error = match self.try_look().await? {
                 Ok(None) if may_arrive && self.state.record.id.is_none() => {
                     ProviderError::new(ErrorClass::Busy, "an earlier create may yet arrive")

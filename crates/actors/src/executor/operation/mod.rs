@@ -14,7 +14,7 @@ use drover_plan::Job;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-pub(super) use self::look::candidates;
+pub(super) use self::look::{candidates, in_flight};
 use super::{
     goal::Goal,
     patience::{Patience, next_look},

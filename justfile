@@ -51,7 +51,7 @@ screenshots:
 # Time, requests and memory, against the targets. Needs Go and micromamba
 bench part="": nomad kubernetes go-plugin postgres tofu
     cargo build --release --locked -p drover-hcloud-server
-    DROVER_INTEROP_TOOLS="{{ tools }}" cargo bench -p drover --locked -- {{ part }}
+    DROVER_INTEROP_TOOLS="{{ tools }}" cargo bench -p drover --bench fleet --locked -- {{ part }}
 
 # The fault campaigns at full length, and the proof that they can fail
 torture seeds="0..10000" kill_seeds="0..50": && sabotage
@@ -72,7 +72,7 @@ fuzz cases="1000000":
 
 # Twenty minutes of a supervisor under churn
 soak:
-    cargo bench -p drover --locked -- soak
+    cargo bench -p drover --bench fleet --locked -- soak
 
 # The whole job, against built-in simulators
 demo:

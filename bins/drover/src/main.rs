@@ -32,7 +32,7 @@ fn main() -> ExitCode {
     let redactor = Redactor::default();
     logging::install(&cli, redactor.clone());
     // Each thread that computes gets an arena of its own from the allocator, and keeps it.
-    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         runtime.block_on(commands::run(cli, &config::variables::of_process(), &redactor))
     });

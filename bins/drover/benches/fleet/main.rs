@@ -65,7 +65,7 @@ fn supervisor(runtime: &Runtime) -> Fallible<bool> {
     let mut hourly = 0.0;
     for kind in fleet.status()?["providers"][0]["kinds"].as_array().into_iter().flatten() {
         let [_, requests] =
-            fleet.measure(&format!("ls --refresh --kind {}", kind["kind"].as_str().unwrap_or_default()))?;
+            fleet.measure(&format!("ls --json --refresh --kind {}", kind["kind"].as_str().unwrap_or_default()))?;
         hourly += requests * 3600.0 / kind["interval"].as_f64().unwrap_or_default();
     }
     Ok(met & row("idle discovery, 1,000 servers: requests an hour", [hourly], Some(360.0)))
@@ -112,7 +112,7 @@ fn main() -> Fallible<ExitCode> {
     let parts = [
         ("peers-create", peers::create as fn(&Runtime) -> Fallible<bool>),
         ("peers-plan", peers::plan),
-        ("scale", scale::tenfold),
+        ("tenfold", scale::tenfold),
         ("proxmox", scale::allocations),
         ("supervisor", supervisor),
         ("drift", drift),

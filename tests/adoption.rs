@@ -203,3 +203,18 @@ fn an_adopted_container_that_cannot_be_made_again_holds_up_nothing_else() {
         assert_eq!(plan.summary.update, 1);
     });
 }
+
+#[test]
+fn an_adoption_that_a_read_only_token_refuses_leaves_the_resource_unmanaged() {
+    simulate_with(
+        |options| options.preload = 1,
+        async |world| {
+            let manifest = stack(&[server("old", "name: legacy-0", "adopt: 1001")]);
+            world.cloud.order(json!({"do": "read_only", "on": true}));
+            assert_eq!(world.try_apply(&manifest).await.failed.len(), 1);
+            assert!(world.fleet().await.iter().all(|item| !item.managed && !item.drifted));
+            world.cloud.order(json!({"do": "read_only", "on": false}));
+            assert_eq!(world.apply(&manifest).await.done.adopt, 1);
+        },
+    );
+}

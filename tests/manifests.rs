@@ -155,3 +155,18 @@ fn mangled_manifests_never_panic() {
         assert!(refused.count() > 1000);
     });
 }
+
+#[test]
+fn a_slip_that_would_change_the_meaning_is_refused_with_its_remedy() {
+    simulate(async |world| {
+        for (spec, remedy) in [
+            ("labels: { role:web }", "write `role: web`"),
+            ("labels: { role=web }", "write `role: web`"),
+            ("protect: true", "goes beside `spec`"),
+            (r##"user_data: "#!/bin/sh\r\necho\r\n""##, "LF line ends"),
+            ("name: \"web-${count.index}\"", "write `${index}`"),
+        ] {
+            assert_has(world.refusal(&stack(&[server("web", spec, "")])).await, remedy);
+        }
+    });
+}

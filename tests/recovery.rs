@@ -129,3 +129,18 @@ fn with_the_store_lost_an_apply_finds_everything_and_writes_nothing() {
         assert_eq!(world.destroy(&hybrid()).await.done.delete, 5);
     });
 }
+
+#[test]
+fn a_create_that_arrives_after_its_declaration_is_gone_is_not_forgotten() {
+    simulate(async |world| {
+        world.cloud.order(json!({"do": "fault", "request": "POST /servers", "effect": "arrive_late"}));
+        let run = world.engine.apply(&world.plan(&stack(&[server("web", "", "")])).await).unwrap();
+        world.until(5, |world| world.cloud.count("POST /servers") > 0).await;
+        run.canceller().cancel();
+        run.finish().await.unwrap();
+        let plan = world.plan(&stack(&[])).await;
+        assert_has(world.run(&plan).await.unwrap_err(), "has arrived after all");
+        assert_eq!(world.apply(&stack(&[])).await.done.delete, 1);
+        assert_eq!(world.fleet().await, []);
+    });
+}

@@ -292,7 +292,9 @@ impl<'a> Story<'a> {
         }
         let (fleet, mut found, mut members) = (self.world.fleet().await, BTreeMap::new(), 0);
         for asset in referee.ours() {
-            let is_reported = fleet.iter().any(|item| item.stray && item.id == asset.id && item.provider == asset.provider());
+            let is_reported = fleet
+                .iter()
+                .any(|item| item.stray && item.id == asset.id && item.provider == asset.provider());
             if asset.is_in("batch") && asset.is_up() {
                 members += 1;
             } else if self.wishes.0.contains_key(asset.address()) && asset.is_up() {

@@ -104,7 +104,7 @@ impl Builder {
         self
     }
 
-    /// Adds a controller, such as `drover_pools::Pools`.
+    /// Adds a controller: `drover_pools::Pools` or `drover_kube::Kubernetes`. Only Drover's crates make them.
     #[must_use]
     pub fn controller(mut self, controller: impl Controller) -> Self {
         self.controllers.push(Arc::new(controller));
@@ -119,6 +119,7 @@ impl Builder {
     }
 
     /// Says how to set up `kind`, for a manifest that uses it while no provider offers it.
+    #[doc(hidden)]
     #[must_use]
     pub fn advise(mut self, kind: &str, advice: &str) -> Self {
         self.advice.advise(kind, advice);
@@ -318,6 +319,7 @@ impl Engine {
     }
 
     /// Whether the actors' thread gets round to new work `within` this time.
+    #[doc(hidden)]
     pub async fn responds(&self, within: Duration) -> bool {
         matches!(tokio::time::timeout(within, self.on_actors_thread(|| ())).await, Ok(Ok(())))
     }
@@ -336,6 +338,7 @@ impl Engine {
     }
 
     /// Shows in the status, until the next [`Engine::reconfigure`], why a new configuration was refused.
+    #[doc(hidden)]
     pub fn note_config_error(&self, cause: &str) {
         *locked(&self.0.config_error) = Some(self.0.services.bus.scrub(cause));
     }
@@ -367,6 +370,7 @@ impl Engine {
 
     /// Makes the actor with this name in [`Engine::health`] panic. Returns whether there is one.
     #[cfg(feature = "fault-injection")]
+    #[doc(hidden)]
     pub fn crash(&self, actor: &str) -> bool {
         let (services, crash) = (&self.0.services, crate::supervise::Crash("injected fault".to_owned()));
         let accounts = services.accounts();

@@ -6,7 +6,7 @@ use drover_store::StoreError;
 
 use crate::Setback;
 
-/// Why the engine could not do what was asked. Nothing was written to any provider.
+/// Why the engine could not do what was asked. Unless it is `Stopped`, nothing was written to any provider.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -42,7 +42,11 @@ mod waiting;
 pub use accounts::Account;
 #[doc(hidden)]
 pub use control::{BUILT_IN, Controller, Desk, Errand};
-pub use drover_plan::{Bundle, Change, Diagnostics, Loader, Manifest, Plan, PlanOptions};
+#[doc(hidden)]
+pub use drover_plan::Bundle;
+pub use drover_plan::{
+    Change, Diagnostic, Diagnostics, Held, Loader, Location, Manifest, Notice, Plan, PlanOptions, Summary,
+};
 #[cfg(feature = "postgres")]
 pub use drover_store::PostgresConfig;
 pub use drover_store::{OperationFilter, Store, StoreError, StoreOptions};

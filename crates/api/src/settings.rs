@@ -89,11 +89,13 @@ impl ApiConfig {
 
 impl Tcp {
     /// Whether `other` listens in the same way, so that it can take this one's place without a restart.
+    #[doc(hidden)]
     pub fn listens_like(&self, other: &Self) -> bool {
         (self.address, self.tls.is_some()) == (other.address, other.tls.is_some())
     }
 
     /// Whether these settings are safe.
+    #[doc(hidden)]
     pub fn diagnose(&self) -> Check {
         match (self.token.expose().len() < STRONG_TOKEN, &self.tls) {
             (true, _) => Check::new(

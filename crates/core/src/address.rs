@@ -73,17 +73,20 @@ impl Address {
     }
 
     /// The same name with another index, or with none.
+    #[doc(hidden)]
     #[must_use]
     pub fn with_index(&self, index: Option<u32>) -> Self {
         Self { name: self.name.clone(), index, member: self.member.clone() }
     }
 
     /// For a pool's member, the pool. No manifest declares such an address.
+    #[doc(hidden)]
     pub fn keeper(&self) -> Option<Self> {
         self.member.is_some().then(|| Self { name: self.name.clone(), index: self.index, member: None })
     }
 
     /// What tells a pool's member from the others.
+    #[doc(hidden)]
     pub fn member(&self) -> Option<&str> {
         self.member.as_deref()
     }

@@ -41,6 +41,7 @@ impl Cost {
     }
 
     /// The sum of `costs` in each of their currencies.
+    #[doc(hidden)]
     pub fn totals<'a>(costs: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
         let mut sums = std::collections::BTreeMap::<&str, f64>::new();
         costs.into_iter().for_each(|cost| *sums.entry(&cost.currency).or_default() += cost.monthly);

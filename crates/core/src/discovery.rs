@@ -100,6 +100,7 @@ impl Discovery {
     }
 
     /// What to call `resource`, or its own name, and whether a filter matches it.
+    #[doc(hidden)]
     pub fn judge(&self, resource: &Resource) -> (String, bool) {
         if self.exclude.is_empty() && self.name.is_none() {
             return (resource.name.clone(), false);

@@ -89,6 +89,7 @@ pub trait Kind: Send + Sync + 'static {
     fn declarable(&self, _spec: &mut Spec) {}
 
     /// Set if its resources are machines, and so can make up a pool.
+    #[doc(hidden)]
     fn machines(&self) -> Option<&dyn Machines> {
         None
     }
@@ -167,6 +168,9 @@ pub trait Kind: Send + Sync + 'static {
         let mut all = self.list(None).await?;
         while let Some(cursor) = all.next.take() {
             all.append(self.list(Some(&cursor)).await?);
+            if all.next == Some(cursor) {
+                return Err(ProviderError::rejected("the listing does not advance"));
+            }
         }
         Ok(all)
     }
@@ -338,6 +342,14 @@ pub fn prepare(kind: &dyn Kind, mut spec: Spec) -> Result<Spec, Vec<Problem>> {
         }
     }
     conform_fields(&kind.schema().fields, &mut spec, &Path::default(), &mut problems);
+    for problem in &mut problems {
+        let field = problem.path.field();
+        if ["protect", "count", "depends_on", "ignore_changes", "moved_from", "adopt"].contains(&field)
+            && kind.schema().field(field).is_none()
+        {
+            problem.help = format!("`{field}` goes beside `spec`, not in it");
+        }
+    }
     for (field, value) in spec.iter_mut().filter(|(_, value)| is_known(value)) {
         let spelt = |problem: &Problem| problem.path.field().replace('_', "-") == field.replace('_', "-");
         if !problems.iter().any(spelt) {

@@ -36,19 +36,25 @@ pub use address::{Address, InvalidName, Stack};
 pub use async_trait::async_trait;
 pub use condition::Condition;
 pub use cost::{Cost, Prices};
-pub use diff::{Baseline, FieldChange, Origin, diff};
+pub use diff::FieldChange;
+#[doc(hidden)]
+pub use diff::{Baseline, Origin, diff};
 pub use discovery::{Discovery, Filter, Query};
 pub use error::{ErrorClass, ProviderError};
 pub use health::{Check, Quota, Usage, Verdict};
 pub use kind::{Kind, Probe, Proposal, Update, prepare};
+#[doc(hidden)]
 pub use machines::Machines;
 pub use mark::Mark;
 pub use operation::{JournalEntry, Operation, OperationState};
 pub use provider::{Limits, Provider};
-pub use record::{Action, OpenStep, Record, Standing, Unfinished};
+pub use record::Action;
+#[doc(hidden)]
+pub use record::{OpenStep, Record, Standing, Unfinished};
 pub use resource::{Lookup, Page, Resource, Unreadable};
 pub use schema::{Field, OnChange, Problem, Schema, Shape};
 pub use secret::{Redactor, Secret};
+#[doc(hidden)]
 pub use selector::Selector;
 pub use step::{Gate, Next, Receipt, Step, TaskId, TaskState};
 pub use value::{Path, Spec};

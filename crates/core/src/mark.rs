@@ -31,6 +31,7 @@ impl Mark {
     }
 
     /// Spells an address as a label value: `db`, `web.2`, `workers.kx2q7-9f3a1c`, or `sha.<digest>` when those do not fit.
+    #[doc(hidden)]
     pub fn key_of(address: &Address) -> String {
         let plain = address.to_string().replace('[', ".").replace(']', "");
         if is_label(&plain) {
@@ -68,11 +69,12 @@ impl Mark {
     }
 
     /// Whether this is the mark of `address` in `stack`, protected or not.
-    pub fn names(&self, stack: &Stack, address: &Address) -> bool {
+    pub(crate) fn names(&self, stack: &Stack, address: &Address) -> bool {
         self.stack == *stack && self.key == Self::key_of(address)
     }
 
     /// Whether both marks name the same address, protected or not.
+    #[doc(hidden)]
     pub fn same_owner(&self, other: &Self) -> bool {
         self.stack == other.stack && self.key == other.key
     }

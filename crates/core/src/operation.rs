@@ -39,6 +39,7 @@ pub struct Operation {
 
 impl Operation {
     /// An operation on `record`'s resource that begins now.
+    #[doc(hidden)]
     pub fn begin(id: String, run: String, action: Action, record: &Record) -> Self {
         Self {
             id,
@@ -99,6 +100,7 @@ pub struct JournalEntry {
 
 impl JournalEntry {
     /// An entry for something that happened at `time`.
+    #[doc(hidden)]
     pub fn new(time: String, message: String) -> Self {
         Self { time, message }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{ErrorClass, Mark, ProviderError, Spec};
+use crate::{Mark, ProviderError, Spec};
 
 /// A resource as it is at its provider, managed or not.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -66,8 +66,7 @@ impl Resource {
     }
 }
 
-/// The answer to "is this resource there?". Whether it is ours is a matter of its mark; see
-/// [`Record::standing`](crate::Record::standing).
+/// The answer to "is this resource there?". Whether it is ours is a matter of its mark.
 #[derive(Debug, Clone, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "nearly every lookup is `Present`")]
 pub enum Lookup {
@@ -75,7 +74,7 @@ pub enum Lookup {
     Present(Resource),
     /// The provider confirms that it does not exist. A list that lacks it is no such confirmation.
     Gone,
-    /// It may or may not be there. Class [`ErrorClass::Busy`] means that asking again will tell.
+    /// It may or may not be there. Class [`Busy`](crate::ErrorClass::Busy) means that asking again will tell.
     Unknown(ProviderError),
 }
 
@@ -93,11 +92,6 @@ impl Unreadable {
     /// A listed resource that cannot be read.
     pub fn new(id: impl Into<String>, error: ProviderError) -> Self {
         Self { id: id.into(), error }
-    }
-
-    /// Whether it is in the middle of being created or destroyed, and will be readable or gone soon.
-    pub fn is_settling(&self) -> bool {
-        self.error.class == ErrorClass::Busy
     }
 }
 

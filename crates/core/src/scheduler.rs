@@ -41,6 +41,7 @@ pub enum NodeOrder {
 
 /// Processor time and memory.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[non_exhaustive]
 pub struct Room {
     /// In MHz.
     pub cpu: u64,
@@ -49,12 +50,19 @@ pub struct Room {
 }
 
 impl Room {
+    /// So many MHz and MiB.
+    pub const fn new(cpu: u64, memory: u64) -> Self {
+        Self { cpu, memory }
+    }
+
     /// Whether `other` fits into this.
+    #[doc(hidden)]
     pub fn holds(self, other: Self) -> bool {
         self.cpu >= other.cpu && self.memory >= other.memory
     }
 
     /// What is left of this beside `other`.
+    #[doc(hidden)]
     #[must_use]
     pub fn less(self, other: Self) -> Self {
         Self { cpu: self.cpu.saturating_sub(other.cpu), memory: self.memory.saturating_sub(other.memory) }

@@ -85,6 +85,7 @@ impl Redactor {
     }
 
     /// Scrubs every string inside `value`.
+    #[doc(hidden)]
     pub fn scrub_value(&self, value: &mut serde_json::Value) {
         match value {
             serde_json::Value::String(text) => {

@@ -5,11 +5,13 @@ use std::{borrow::Cow, time::Duration};
 use serde::{Deserialize, Deserializer};
 
 /// Whether `text` is a label name or value by Kubernetes' and Hetzner's rules.
+#[doc(hidden)]
 pub fn is_label(text: &str) -> bool {
     text.len() <= 63 && is_word(text, b"-_.")
 }
 
 /// Whether `text` is a host name by RFC 1123.
+#[doc(hidden)]
 pub fn is_hostname(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(|part| part.len() <= 63 && is_word(part, b"-"))
 }
@@ -22,6 +24,7 @@ fn is_word(text: &str, inner: &[u8]) -> bool {
 }
 
 /// Whether `line` has the form of one OpenSSH public key: a type, a base64 blob, maybe a comment.
+#[doc(hidden)]
 pub fn is_public_key(line: &str) -> bool {
     let mut words = line.split_whitespace();
     let known = |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|prefix| word.starts_with(prefix));
@@ -29,7 +32,17 @@ pub fn is_public_key(line: &str) -> bool {
     !line.contains('\n') && words.next().is_some_and(known) && words.next().is_some_and(base64)
 }
 
+/// Refuses a script that was saved with Windows line ends. The machine would boot, and not run it.
+#[doc(hidden)]
+pub fn check_script(field: &str, text: &str) -> Result<(), crate::Problem> {
+    let is_broken =
+        text.starts_with("#!") && text.split('\n').next().is_some_and(|first| first.ends_with('\r'));
+    let cause = format!("`{field}` is a script with Windows line ends, which Linux cannot run");
+    if is_broken { Err(crate::Problem::new(field, cause, "save it with LF line ends")) } else { Ok(()) }
+}
+
 /// Advice for a name that is not among `known`: the likely misspelling, or else the choices.
+#[doc(hidden)]
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const LISTED: usize = 30;
     let known: Vec<&str> = known.into_iter().collect();
@@ -58,6 +71,7 @@ fn steers(c: char) -> bool {
 }
 
 /// JSON with the same meaning, in which the characters that a terminal would obey are escapes.
+#[doc(hidden)]
 pub fn printable_json(json: &str) -> Cow<'_, str> {
     // Below this, JSON has escaped them already, and a line break is its own layout.
     let raw = |c: char| c >= '\u{7f}' && steers(c);
@@ -70,6 +84,7 @@ pub fn printable_json(json: &str) -> Cow<'_, str> {
 }
 
 /// `text` with the characters that a terminal would obey written as escapes.
+#[doc(hidden)]
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(steers) {
         return Cow::Borrowed(text);
@@ -82,11 +97,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// The present moment in RFC 3339, in UTC, to the millisecond.
+#[doc(hidden)]
 pub fn timestamp() -> String {
     humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string()
 }
 
 /// Whether `text` matches `pattern`, in which `*` stands for any text.
+#[doc(hidden)]
 pub fn matches_pattern(pattern: &str, text: &str) -> bool {
     let mut parts = pattern.split('*');
     let Some(mut rest) = text.strip_prefix(parts.next().unwrap_or_default()) else { return false };

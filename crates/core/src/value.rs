@@ -68,7 +68,7 @@ impl Path {
     }
 
     /// Whether this is the dotted path `outer`, or lies inside it.
-    pub fn is_within(&self, outer: &str) -> bool {
+    pub(crate) fn is_within(&self, outer: &str) -> bool {
         self.to_string().strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     }
 
@@ -152,9 +152,16 @@ pub(crate) fn sort_members(members: &mut Vec<Value>) {
 }
 
 /// The members of a list, with those of the lists in it. Anything else is a list of one.
+#[doc(hidden)]
 pub fn flatten(value: Value) -> Vec<Value> {
     match value {
         Value::Array(items) => items.into_iter().flat_map(flatten).collect(),
         single => vec![single],
     }
+}
+
+/// The members of `list`, or none if it is no list.
+#[doc(hidden)]
+pub fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }

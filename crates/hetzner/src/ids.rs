@@ -1,5 +1,6 @@
 //! IDs, which a spec holds as text and the API takes as numbers.
 
+pub(crate) use drover_core::value::each;
 use drover_core::{Path, Problem, value::scalar_text};
 use serde_json::Value;
 
@@ -27,11 +28,6 @@ pub(crate) fn wire(value: Option<&Value>) -> Value {
         Some(Value::String(text)) => text.parse::<u64>().map_or_else(|_| text.as_str().into(), Value::from),
         other => other.cloned().unwrap_or_default(),
     }
-}
-
-/// The members of `list`, or none if it is no list.
-pub(crate) fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// What lies at the JSON pointer `at` in each member of `list`.

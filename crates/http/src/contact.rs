@@ -8,6 +8,7 @@ use crate::{Client, Failure, Trust, is_loopback};
 
 impl Client {
     /// The findings from one authenticated read, which took `took`. They end at the first that fails.
+    #[doc(hidden)]
     pub fn contact(&self, trust: &Trust, took: Duration, failure: Option<&Failure>) -> Vec<Check> {
         let reached =
             Check::new("reach", Verdict::Ok, format!("{} answered in {} ms", self.base, took.as_millis()));

@@ -12,12 +12,17 @@ mod tls;
 mod trace;
 mod transport;
 
+pub use ::{bytes, http};
 pub use budget::{Budget, Priority};
 pub use client::{Client, Dialect, Failure, base_url, credential};
+#[doc(hidden)]
 pub use memo::Memo;
-pub use request::{Request, Response};
+pub use request::{Request, Response, segment};
 pub use tls::Trust;
-pub use transport::{Network, Transport, TransportError, is_loopback, root_cause};
+pub use transport::{Network, Transport, TransportError};
+#[doc(hidden)]
+pub use transport::{is_loopback, root_cause};
 
 /// What every request sends as its `User-Agent`.
+#[doc(hidden)]
 pub const USER_AGENT: &str = concat!("drover/", env!("CARGO_PKG_VERSION"));

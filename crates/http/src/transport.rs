@@ -47,11 +47,13 @@ impl Network {
     }
 
     /// As [`Network::new`], but never through a proxy.
+    #[doc(hidden)]
     pub fn direct(trust: &Trust) -> Result<Self, Problem> {
         Self::new(trust).map(|network| Self { outward: network.loopback.clone(), ..network })
     }
 
     /// As [`Network::new`], with every connection made to `socket` if there is one.
+    #[doc(hidden)]
     pub fn through(trust: &Trust, socket: Option<&Path>) -> Result<Self, Problem> {
         let tls = trust.client_config()?;
         let build = |builder: reqwest::ClientBuilder| {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+pub(crate) use drover_core::value::each;
 use drover_core::{
     ErrorClass, Lookup, Page, Problem, ProviderError, Receipt, Step, Unreadable, value::untyped,
 };
@@ -39,10 +40,6 @@ pub(crate) fn client(
 /// Whether `text` can be an ID, and so a segment of a path.
 pub(crate) fn is_id(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
-}
-
-pub(crate) fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// The ID of a related object, whether it is whole or only a link.

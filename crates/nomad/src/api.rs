@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+pub(crate) use drover_core::value::each;
 use drover_core::{ErrorClass, Problem, ProviderError};
+pub(crate) use drover_http::segment;
 use drover_http::{Budget, Client, Dialect, Failure, Request, Response, Transport, base_url, credential};
 use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::NomadConfig;
@@ -81,17 +82,6 @@ pub(crate) fn index(reply: &Response) -> Option<u64> {
 
 fn foreign_reply() -> ProviderError {
     ProviderError::new(ErrorClass::Unavailable, "the reply is not Nomad's; check `endpoint`")
-}
-
-/// `text` as one segment of a path.
-pub(crate) fn segment(text: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(text, ESCAPED).to_string()
-}
-
-/// The items of a list, which may be null for none.
-pub(crate) fn each(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 /// The entries of a map, which may be null for none, in order.

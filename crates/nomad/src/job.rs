@@ -30,10 +30,7 @@ fn peak<'a>(tasks: impl Iterator<Item = (Room, &'a Value)>) -> Room {
             _ => during = during + size,
         }
     }
-    Room {
-        cpu: before.cpu.max(during.cpu).max(after.cpu),
-        memory: before.memory.max(during.memory).max(after.memory),
-    }
+    Room::new(before.cpu.max(during.cpu).max(after.cpu), before.memory.max(during.memory).max(after.memory))
 }
 
 fn constraint(constraint: &Value) -> Option<(String, Test)> {
@@ -87,10 +84,7 @@ impl Job {
             let size = peak(each(&group["Tasks"]).map(|task| {
                 // A reserved core has the speed of its node, which is at least this.
                 let (asked, cores) = (&task["Resources"], number(&task["Resources"]["Cores"]) * 1000);
-                (
-                    Room { cpu: number(&asked["CPU"]).max(cores), memory: number(&asked["MemoryMB"]) },
-                    &task["Lifecycle"],
-                )
+                (Room::new(number(&asked["CPU"]).max(cores), number(&asked["MemoryMB"])), &task["Lifecycle"])
             }));
             (text(&group["Name"]).to_owned(), (size, Arc::new(needs(job, group))))
         };
@@ -132,6 +126,6 @@ mod tests {
             task(100, json!({"Hook": "poststop"})),
         ];
         let job = Job::new(&json!({"TaskGroups": [{"Name": "g", "Tasks": tasks}]}));
-        assert_eq!(job.groups["g"].0, Room { cpu: 300, memory: 950 });
+        assert_eq!(job.groups["g"].0, Room::new(300, 950));
     }
 }

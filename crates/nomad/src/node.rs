@@ -20,7 +20,7 @@ use crate::api::{Api, entries, number, segment, text};
 pub(crate) const TAG: &str = "drover";
 
 pub(crate) fn room(resources: &Value) -> Room {
-    Room { cpu: number(&resources["Cpu"]["CpuShares"]), memory: number(&resources["Memory"]["MemoryMB"]) }
+    Room::new(number(&resources["Cpu"]["CpuShares"]), number(&resources["Memory"]["MemoryMB"]))
 }
 
 /// One node, or `None` if there is none with this ID.
@@ -123,7 +123,7 @@ fn observe(raw: &Value) -> Resource {
     let ip = raw["Address"]
         .as_str()
         .or(raw["HTTPAddr"].as_str().and_then(|address| Some(address.rsplit_once(':')?.0)));
-    let (ip, Room { cpu, memory }) = (ip.map(|ip| ip.trim_matches(['[', ']']).to_owned()), node.room);
+    let (ip, Room { cpu, memory, .. }) = (ip.map(|ip| ip.trim_matches(['[', ']']).to_owned()), node.room);
     resource.spec = untyped(json!({"node_id": node.id}));
     resource.outputs =
         untyped(Outputs { name: node.name, node_class, node_pool, datacenter, ip, cpu, memory });

@@ -17,6 +17,7 @@ pub struct Location {
 
 impl Location {
     /// A whole file, or a source that has no lines.
+    #[doc(hidden)]
     pub fn whole(source: impl fmt::Display) -> Self {
         Self { file: source.to_string().into(), line: 0 }
     }
@@ -26,6 +27,7 @@ impl Location {
     }
 
     /// An error at this place.
+    #[doc(hidden)]
     pub fn error(&self, message: impl Into<String>, help: impl Into<String>) -> Diagnostic {
         Diagnostic { location: self.clone(), message: message.into(), help: help.into() }
     }
@@ -65,11 +67,13 @@ pub struct Diagnostics(Vec<Diagnostic>);
 
 impl Diagnostics {
     /// Fails with `found`, unless there are none.
+    #[doc(hidden)]
     pub fn check(found: Vec<Diagnostic>) -> Result<(), Self> {
         if found.is_empty() { Ok(()) } else { Err(found.into()) }
     }
 
     /// The same errors with the secrets that `redactor` knows masked.
+    #[doc(hidden)]
     #[must_use]
     pub fn scrubbed(mut self, redactor: &Redactor) -> Self {
         for text in self.0.iter_mut().flat_map(|one| [&mut one.message, &mut one.help]) {

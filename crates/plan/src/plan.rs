@@ -89,6 +89,7 @@ impl Plan {
     }
 
     /// The same plan with the secrets that `redactor` knows masked, wherever a provider echoed them.
+    #[doc(hidden)]
     #[must_use]
     pub fn scrubbed(mut self, redactor: &Redactor) -> Self {
         for field in self.changes.iter_mut().flat_map(|change| &mut change.fields) {

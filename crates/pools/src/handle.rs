@@ -88,6 +88,7 @@ impl Pools {
     }
 
     /// What a supervisor's latest round made of each pool. It waits for nothing.
+    #[doc(hidden)]
     pub fn latest(&self) -> Vec<PoolStatus> {
         self.0.reports.borrow().verdicts.values().map(|verdict| verdict.status.clone()).collect()
     }

@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use drover_core::{ErrorClass, Problem, ProviderError, Secret, value::scalar_text};
+pub(crate) use drover_http::segment;
 use drover_http::{Budget, Client, Failure, Request, Transport, base_url, credential};
 use http::{HeaderName, HeaderValue, Method, StatusCode, header};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
@@ -172,12 +172,6 @@ impl Api {
 
 fn foreign_reply(class: ErrorClass) -> ProviderError {
     ProviderError::new(class, "the reply is not Proxmox's; check `endpoint`")
-}
-
-/// `text` as one segment of a path.
-pub(crate) fn segment(text: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 /// A number, which some versions send as text.

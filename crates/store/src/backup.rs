@@ -53,6 +53,7 @@ pub struct Staged {
 
 impl StoreOptions {
     /// Copies the store, as of one moment, to the new file `path`. It takes no lock, and the sealing key is not in the copy.
+    #[doc(hidden)]
     pub fn backup(&self, path: &Path) -> Result<(), StoreError> {
         let exists = || {
             StoreError::Refused(format!(

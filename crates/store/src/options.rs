@@ -99,6 +99,7 @@ impl StoreOptions {
     }
 
     /// Tells those who find the store taken that this process is a supervisor, and where.
+    #[doc(hidden)]
     #[must_use]
     pub fn supervisor(mut self, url: Option<&str>) -> Self {
         let at = url.map(|url| format!(" at {url}")).unwrap_or_default();
@@ -118,6 +119,7 @@ impl StoreOptions {
     }
 
     /// Whether it is in a database, where several supervisors may stand by for it.
+    #[doc(hidden)]
     pub fn is_shared(&self) -> bool {
         #[cfg(feature = "postgres")]
         return self.shared.is_some();
@@ -126,6 +128,7 @@ impl StoreOptions {
     }
 
     /// The state folder.
+    #[doc(hidden)]
     pub fn folder(&self) -> &Path {
         &self.folder
     }

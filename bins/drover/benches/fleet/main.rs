@@ -64,8 +64,8 @@ fn supervisor(runtime: &Runtime) -> Fallible<bool> {
     // An hour is too long to wait, so this takes what each kind's listing costs, and the pause that follows it.
     let mut hourly = 0.0;
     for kind in fleet.status()?["providers"][0]["kinds"].as_array().into_iter().flatten() {
-        let [_, requests] =
-            fleet.measure(&format!("ls --json --refresh --kind {}", kind["kind"].as_str().unwrap_or_default()))?;
+        let [_, requests] = fleet
+            .measure(&format!("ls --json --refresh --kind {}", kind["kind"].as_str().unwrap_or_default()))?;
         hourly += requests * 3600.0 / kind["interval"].as_f64().unwrap_or_default();
     }
     Ok(met & row("idle discovery, 1,000 servers: requests an hour", [hourly], Some(360.0)))

@@ -158,7 +158,13 @@ async fn cancel_suspended(config: &Config, wanted: &str) -> Result<ExitCode> {
 
 /// Makes sure that the user wants `plan` carried out.
 fn obtain(consent: Consent, plan: &Plan) -> Result<()> {
-    let doomed: Vec<String> = plan.destructive().map(|change| change.address.to_string()).collect();
+    let doomed: Vec<String> = plan
+        .destructive()
+        .map(|change| match change.action {
+            drover_core::Action::Delete | drover_core::Action::Replace => change.address.to_string(),
+            _ => format!("machines of {}", change.address),
+        })
+        .collect();
     let named = match doomed.len() {
         ..=10 => doomed.join(", "),
         count => format!("{} and {} more", doomed[..10].join(", "), count - 10),

@@ -41,6 +41,12 @@ pub(super) fn providers(variables: &Variables) -> Vec<Override> {
             settings.retain(|key, _| !["username", "password"].contains(key));
         }
         let Some((variable, _)) = provider.essential.iter().find_map(|key| settings.get(key)) else {
+            if let Some((variable, _)) = settings.get("endpoint") {
+                tracing::warn!(
+                    "{variable} is set with no credentials, so it is not used; set {}",
+                    provider.advice
+                );
+            }
             continue;
         };
         settings.insert("type", (variable, provider.name.to_owned()));

@@ -33,6 +33,7 @@ impl Problem {
 impl Shape {
     /// Checks `value`, which lies at `path`, and gives it this shape's types: `"2"` becomes `2`
     /// where a number is wanted, and nulls are dropped. Unknown values pass.
+    #[doc(hidden)]
     pub fn conform(&self, value: &mut Value, path: &Path, problems: &mut Vec<Problem>) {
         if is_unknown(value) {
             return;
@@ -41,6 +42,18 @@ impl Shape {
             (Self::Any, _) => {}
             (Self::Object(fields), Value::Object(map)) => conform_fields(fields, map, path, problems),
             (Self::Map(inner), Value::Object(map)) => {
+                // YAML reads `{ role:web }` as one key with no value.
+                for (key, (name, meant)) in map
+                    .iter()
+                    .filter(|(_, item)| item.is_null())
+                    .filter_map(|(key, _)| Some((key, key.split_once([':', '=', ' '])?)))
+                {
+                    problems.push(Problem::new(
+                        path.join(key),
+                        format!("`{key}` in `{path}` has no value"),
+                        format!("write `{}: {}`", name.trim(), meant.trim_start_matches([':', '=', ' '])),
+                    ));
+                }
                 map.retain(|_, item| !item.is_null());
                 map.iter_mut().for_each(|(key, item)| inner.conform(item, &path.join(key), problems));
             }

@@ -6,6 +6,7 @@ use super::{Field, OnChange, Schema, Shape};
 
 impl Schema {
     /// The JSON Schema of this kind's `spec`, for completion and checks in an editor.
+    #[doc(hidden)]
     pub fn json_schema(&self) -> Value {
         let mut schema = object(&self.fields);
         schema["description"] = self.description.as_str().into();
@@ -15,6 +16,7 @@ impl Schema {
 
 impl Shape {
     /// The JSON Schema of this shape.
+    #[doc(hidden)]
     pub fn json_schema(&self) -> Value {
         let exact = match self {
             Self::Any => return json!({}),

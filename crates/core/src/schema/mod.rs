@@ -77,6 +77,7 @@ impl Schema {
     }
 
     /// What `spec` lacks for creating a resource, though an adopted one can do without.
+    #[doc(hidden)]
     pub fn lacks_for_create(&self, spec: &crate::Spec) -> Vec<Problem> {
         let lacking = self.fields.iter().filter(|field| {
             !field.needed.is_empty() && !field.needed.iter().any(|name| spec.contains_key(name))
@@ -85,6 +86,7 @@ impl Schema {
     }
 
     /// The output called `name`.
+    #[doc(hidden)]
     pub fn output(&self, name: &str) -> Option<&Field> {
         find(&self.outputs, name)
     }
@@ -160,12 +162,14 @@ pub struct Field {
 
 impl Field {
     /// Whether this output can change when the spec field `field` does.
+    #[doc(hidden)]
     pub fn follows(&self, field: &str) -> bool {
         let stem = field.trim_end_matches(|c: char| c.is_ascii_digit());
         self.follows.iter().any(|followed| ["*", field, stem].contains(&followed.as_str()))
     }
 
     /// The name to offer someone who misspelt it.
+    #[doc(hidden)]
     pub fn example_name(&self) -> String {
         if self.slots.is_some() { format!("{}0", self.name) } else { self.name.clone() }
     }
@@ -233,11 +237,13 @@ pub enum Shape {
 
 impl Shape {
     /// The shape of a Rust type.
+    #[doc(hidden)]
     pub fn of<T: JsonSchema>() -> Self {
         derive::describe::<T>().1
     }
 
     /// The fields of an object; none for any other shape.
+    #[doc(hidden)]
     pub fn fields(&self) -> &[Field] {
         match self {
             Self::Object(fields) => fields,
@@ -251,6 +257,7 @@ impl Shape {
     }
 
     /// The shape of what lies under `key`.
+    #[doc(hidden)]
     pub fn child(&self, key: &str) -> Option<&Self> {
         match self {
             Self::Any => Some(self),

@@ -18,6 +18,7 @@ impl Schema {
     }
 
     /// Takes out of `spec` what need not be said, since it is the default or empty.
+    #[doc(hidden)]
     pub fn prune(&self, spec: &mut Spec) {
         prune(&self.fields, spec);
     }

@@ -55,6 +55,7 @@ impl Kind for Devices {
                 let help = "use letters, digits, `-` and `.`, with a letter or digit at both ends";
                 Err(Problem::new(field, format!("`{name}` is not a valid host name"), help))
             }
+            Some(text) if field == "userdata" => drover_core::text::check_script(field, text),
             _ => tags::normalize(field, value),
         }
     }

@@ -14,6 +14,10 @@ pub(super) fn parse(text: &str, lines: &Lines<'_>) -> Result<Node, Diagnostic> {
                 at.error(format!("duplicate name `{key}`"), "rename or remove one of the two")
             }
             _ if error.message().contains("recurs") => too_deep(&at),
+            _ if error.message().contains("unicode") || error.message().contains("escape") => at.error(
+                format!("invalid TOML: {}", error.message()),
+                "put text with a backslash, such as a path, in 'single quotes'",
+            ),
             _ => at
                 .error(format!("invalid TOML: {}", error.message()), "correct the syntax; text needs quotes"),
         }

@@ -149,7 +149,7 @@ impl Reader<'_> {
         if error.info().contains("recursion") || error.info().contains("nesting") {
             return too_deep(&self.source.at_line(number));
         }
-        let help = if line.starts_with('\t') {
+        let help = if line.starts_with('\t') || error.info().contains("found a tab") {
             "indent with spaces, not tabs"
         } else if line.contains("${") {
             "inside `{ }` or `[ ]`, put a value that holds `${...}` in quotes"

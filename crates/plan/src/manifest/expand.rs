@@ -242,7 +242,11 @@ impl<'a> Expander<'a> {
         let Some(target) = self.targets.get(name) else {
             return complain(
                 format!("unknown resource `{name}`"),
-                suggest(name, self.targets.keys().map(String::as_str)),
+                if name == "count" {
+                    "write `${index}`".to_owned()
+                } else {
+                    suggest(name, self.targets.keys().map(String::as_str))
+                },
             );
         };
         match (address.index(), target.count) {

@@ -44,6 +44,7 @@ struct Block<'a> {
 
 impl Loader {
     /// A loader that checks manifests against `catalog`.
+    #[doc(hidden)]
     pub fn new(catalog: &Catalog) -> Self {
         Self { catalog: catalog.clone(), overrides: BTreeMap::new(), environment: None }
     }
@@ -82,6 +83,7 @@ impl Loader {
     }
 
     /// Reads a manifest that was gathered elsewhere. No file or variable of this machine is read.
+    #[doc(hidden)]
     pub fn load_bundle(mut self, bundle: &Bundle) -> Result<Manifest, Diagnostics> {
         let mut errors = Vec::new();
         let sources = Sources::parse(&bundle.sources, &mut errors);

@@ -34,6 +34,7 @@ pub struct Manifest {
 
 impl Manifest {
     /// A manifest of `stack` that declares nothing.
+    #[doc(hidden)]
     pub fn empty(stack: Stack) -> Self {
         Self { stack, resources: Arc::new([]), secrets: BTreeSet::new(), reverts_drift: false }
     }
@@ -49,11 +50,13 @@ impl Manifest {
     }
 
     /// The declared resources, each after all that it depends on.
+    #[doc(hidden)]
     pub fn resources(&self) -> &[Declared] {
         &self.resources
     }
 
     /// The values that came from `${env:...}`.
+    #[doc(hidden)]
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         self.secrets.iter().map(String::as_str)
     }

@@ -30,7 +30,9 @@ impl Planner<'_> {
                         Strength::LetGo,
                     );
                 }
-                self.announce(record, Action::Delete, Some(resource));
+                let members = self.world.members.get(address).map(|members| members.len());
+                self.announce(record, Action::Delete, Some(resource)).reason =
+                    members.map(|count| format!("it deletes all its machines: {count}"));
             }),
             Found::Nothing(Some(remark))
                 if self.mandate.is_some()

@@ -56,6 +56,7 @@ impl PluginConfig {
     }
 
     /// What it asks of a host.
+    #[doc(hidden)]
     pub fn request(&self) -> Result<Request, Problem> {
         let name = self.name.trim();
         if name.is_empty() || !name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_.".contains(&c)) {

@@ -105,7 +105,7 @@ impl PolicyPack {
     }
 
     /// The analyzer behind it.
-    pub fn analyzer(&self) -> Result<LoadedAnalyzer, ProviderError> {
+    fn analyzer(&self) -> Result<LoadedAnalyzer, ProviderError> {
         let mut slot = self.analyzer.lock().unwrap_or_else(PoisonError::into_inner);
         let analyzer =
             slot.take().map_or_else(|| self.host.analyzer(self.request.clone()), Ok).map_err(refusal)?;

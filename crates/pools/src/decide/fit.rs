@@ -70,7 +70,7 @@ impl<'a> Bin<'a> {
         if let Some(apart) = &needs.apart {
             taken = self.apart.insert(apart).into();
         }
-        self.free = self.free.less(Room { cpu: size.cpu * taken, memory: size.memory * taken });
+        self.free = self.free.less(Room::new(size.cpu * taken, size.memory * taken));
         taken as u32
     }
 }

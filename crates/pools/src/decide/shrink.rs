@@ -66,10 +66,9 @@ impl<'a> Round<'a, '_> {
                 Strategy::NewestCreateIndex => u64::MAX - node.seniority,
                 Strategy::OldestCreateIndex => node.seniority,
                 _ => {
-                    let Room { cpu, memory } = node.used();
-                    (percent(Room { cpu, memory: 0 }, node.room)
-                        + percent(Room { cpu: 0, memory }, node.room))
-                    .div_ceil(2)
+                    let Room { cpu, memory, .. } = node.used();
+                    (percent(Room::new(cpu, 0), node.room) + percent(Room::new(0, memory), node.room))
+                        .div_ceil(2)
                 }
             });
             let id = machine.record.id.as_deref().unwrap_or_default();

@@ -110,7 +110,7 @@ impl Dispatch<'_> {
                     let size = desk.call_kind(&source.provider, &source.kind, |kind| async move {
                         kind.machines().ok_or_else(no_machine)?.size(&spec).await
                     });
-                    let room = size.await.map(|(cores, memory)| Room { cpu: cores * MHZ, memory });
+                    let room = size.await.map(|(cores, memory)| Room::new(cores * MHZ, memory));
                     Outcome::Measured(at, digest, room.map_err(|error| desk.scrub(error)))
                 };
                 Some((None, measure.boxed_local()))

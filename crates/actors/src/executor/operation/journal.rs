@@ -1,6 +1,6 @@
 //! What an operation makes durable, and how it ends.
 
-use drover_core::{Action, OperationState, text::timestamp};
+use drover_core::{Action, OperationState, Origin, text::timestamp};
 use drover_store::Write;
 
 use super::{Operation, State, Stop, Title};
@@ -42,7 +42,7 @@ impl Operation<'_> {
     }
 
     pub(super) async fn give_up(&mut self, stop: Stop) -> Stop {
-        let State { record, entry, doubt, .. } = &mut *self.state;
+        let State { record, entry, doubt, written, former, .. } = &mut *self.state;
         let action = entry.action;
         entry.finished = Some(timestamp());
         let (stop, message, event) = match stop {
@@ -72,7 +72,13 @@ impl Operation<'_> {
         let exists_or_may = record.id.is_some()
             || *doubt
             || record.unfinished.as_ref().is_some_and(|left| left.step.is_some() || !left.twins.is_empty());
-        if let Err(Stop::Failed(cause)) = self.commit(message, exists_or_may).await {
+        // An adoption that has not written its mark leaves the resource as it found it: nobody's.
+        let is_void = matches!(self.title, Title::Grant(_))
+            && record.baseline.origin == Origin::Adopted
+            && !*written
+            && record.open_step().is_none()
+            && former.is_none();
+        if let Err(Stop::Failed(cause)) = self.commit(message, exists_or_may && !is_void).await {
             tracing::error!("the end of this operation could not be journaled: {cause}");
         }
         self.announce();

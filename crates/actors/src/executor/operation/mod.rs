@@ -51,6 +51,8 @@ pub(super) struct State {
     pub(super) claim: Option<String>,
     /// Whether a create may have arrived, or may yet, without our hearing of it.
     doubt: bool,
+    /// Whether any write of its own may have taken effect.
+    written: bool,
     /// When such a create was last sent, at the latest.
     sent: Instant,
     pub(super) completed: Vec<(String, Instant)>,
@@ -85,6 +87,7 @@ impl State {
             created: false,
             claim: record.open_step().and_then(|step| step.claim.clone()),
             doubt: record.open_step().is_some(),
+            written: record.open_step().is_some(),
             sent: Instant::now(),
             completed: Vec::new(),
             record,

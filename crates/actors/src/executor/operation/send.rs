@@ -106,6 +106,8 @@ impl Operation<'_> {
     async fn close(&mut self, name: &str, verdict: &Result<(), ProviderError>) -> Result<(), Stop> {
         let mut open = self.state.record.open_step().cloned();
         open.iter_mut().for_each(|open| open.tasks.clear());
+        self.state.written |=
+            verdict.as_ref().err().is_none_or(|error| error.class == ErrorClass::OutcomeUnknown);
         let Err(error) = verdict else {
             // The next entry in the journal says as much, so this costs no commit of its own.
             self.set_open_step(open.filter(|_| self.state.record.id.is_none()));

@@ -176,6 +176,7 @@ impl Rules for Server {
                 let help = "use letters, digits, `-` and `.`, with a letter or digit at both ends";
                 return Err(Problem::new(field, format!("`{name}` is not a valid host name"), help));
             }
+            ("user_data", Value::String(text)) => drover_core::text::check_script(field, text)?,
             ("ssh_keys", Value::Array(keys)) => {
                 keys.sort_by_key(ToString::to_string);
                 keys.dedup();

@@ -196,3 +196,15 @@ fn a_paid_hour_is_used_up_first() {
         world.until(300, |world| world.spread() == (0, 0)).await;
     });
 }
+
+#[test]
+fn no_working_machine_goes_in_place_of_one_that_is_being_made() {
+    simulate(async |world| {
+        world.apply(&pool("nomad: ~")).await;
+        world.scale(1).await.unwrap();
+        let first = world.cloud.machines();
+        assert!(tokio::time::timeout(std::time::Duration::from_millis(500), world.scale(3)).await.is_err());
+        world.scale(1).await.unwrap();
+        assert_eq!((world.cloud.count("POST /servers"), world.cloud.machines()), (3, first));
+    });
+}

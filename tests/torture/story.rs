@@ -256,6 +256,10 @@ impl<'a> Story<'a> {
         referee.note("== the reckoning");
         referee.calm();
         self.lull().await;
+        let snapshot = self.world.store.snapshot().await.unwrap();
+        let is_protected = |address: &str| {
+            snapshot.records.iter().any(|record| record.protect && record.address.to_string() == address)
+        };
         let is_stranger = |asset: &Asset| self.strangers.iter().any(|stranger| stranger.key() == asset.key());
         for asset in referee.estate.assets() {
             let is_usurped = asset.mark.is_none() && !is_stranger(&asset) && !asset.is_going();
@@ -263,7 +267,7 @@ impl<'a> Story<'a> {
                 _ if is_usurped || (asset.is_in("shop") && asset.status == "failed") => {
                     referee.estate.remove(&asset)
                 }
-                Some(mark) if mark.protect => {
+                Some(mark) if mark.protect || is_protected(&mark.address) => {
                     _ = self.wishes.0.insert(mark.address.clone(), Wish::met_by(&asset))
                 }
                 _ => {}

@@ -145,7 +145,9 @@ impl<'a> Round<'a, '_> {
         } else {
             0
         };
-        let surplus = self.active().saturating_sub(size + awaited);
+        // One that is being made cannot go yet, and may fail. No working machine goes in its place.
+        let making = self.members.iter().filter(|member| member.phase == Phase::Creating).count();
+        let surplus = self.active().saturating_sub(size + awaited.max(making));
         // The choice is among all members, also those that are only now being recorded.
         let enrolling =
             self.decision.orders.iter().any(|order| matches!(order, Order::Adopt(_) | Order::Enrol(_)))

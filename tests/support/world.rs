@@ -64,10 +64,19 @@ pub fn simulate_live(test: impl AsyncFnOnce(&mut World)) {
     run(false, |options| (options.latency, options.task_time) = Default::default(), test);
 }
 
+/// Pools count in Unix seconds, so where in a second a story begins would change its course.
+async fn advance_to_a_whole_second() {
+    let wall = std::time::UNIX_EPOCH.elapsed().unwrap() - tokio::time::Instant::now().into_std().elapsed();
+    tokio::time::advance(std::time::Duration::from_millis((1000 - wall.subsec_millis()).into())).await;
+}
+
 fn run(paused: bool, tune: impl FnOnce(&mut Options), test: impl AsyncFnOnce(&mut World)) {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(paused).build().unwrap();
     tokio::task::LocalSet::new().block_on(&runtime, async {
+        if paused {
+            advance_to_a_whole_second().await;
+        }
         let mut options = Options::new(TOKEN);
         options.latency = std::time::Duration::from_millis(50);
         tune(&mut options);

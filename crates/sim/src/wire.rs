@@ -95,13 +95,14 @@ impl Reply {
     }
 }
 
-/// Wall time that follows tokio's clock.
+/// Wall time that follows tokio's clock. It starts at a whole second, so that a run can be repeated exactly.
 #[derive(Clone, Copy)]
 pub(crate) struct Clock(Instant, SystemTime);
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        Self(Instant::now(), SystemTime::now())
+        let seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        Self(Instant::now(), UNIX_EPOCH + Duration::from_secs(seconds))
     }
 
     pub(crate) fn unix(self, at: Instant) -> u64 {

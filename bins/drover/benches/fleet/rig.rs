@@ -113,6 +113,12 @@ impl Rig {
         Ok(std::fs::write(self.folder.path().join(name), text)?)
     }
 
+    /// Writes a config with `store` as its `[store]`. With a file, the variables no longer name the provider.
+    pub(crate) fn configure_store(&self, store: &str) -> Fallible<()> {
+        let provider = format!("type = 'hetzner'\nendpoint = '{}'\ntoken = '{TOKEN}'", self.server.url());
+        self.write("drover.toml", &format!("[store]\n{store}\n[providers.cloud]\n{provider}"))
+    }
+
     /// Starts `drover run`, and waits for its first listing.
     pub(crate) fn supervise(&self) -> Fallible<Process> {
         let supervisor = Process(self.command("run").stderr(Stdio::null()).spawn()?);

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::{runtime::Runtime, time::Instant};
 
 use crate::{
-    rig::{Fallible, Process, Rig, TOKEN},
+    rig::{Fallible, Process, Rig},
     row,
 };
 
@@ -59,8 +59,7 @@ fn sample(rig: &Rig, supervisor: &Process) -> Fallible<[f64; 3]> {
 pub(crate) fn soak(runtime: &Runtime) -> Fallible<bool> {
     let rig = Rig::unlimited(runtime, 0)?;
     // The history is short, so that it is full before the quarters that are compared.
-    let provider = format!("type = 'hetzner'\nendpoint = '{}'\ntoken = '{TOKEN}'", rig.server.url());
-    rig.write("drover.toml", &format!("[store]\nhistory = 1000\n[providers.cloud]\n{provider}"))?;
+    rig.configure_store("history = 1000")?;
     let (supervisor, mut round, mut means) = (rig.supervise()?, 0, Vec::new());
     for quarter in 1..=4 {
         let (began, mut samples) = (Instant::now(), Vec::new());

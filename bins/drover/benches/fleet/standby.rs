@@ -23,10 +23,7 @@ pub(crate) fn takeover(runtime: &Runtime) -> Fallible<bool> {
     let after = |signal: &str| -> Fallible<f64> {
         let (postgres, rig) =
             (Postgres::start_from(&tools("postgres")?), Rig::new(runtime, 100, Duration::ZERO)?);
-        rig.write(
-            "drover.toml",
-            &format!("[store]\nurl = '{}'\nsealing_key = '{}'", postgres.url(), "k".repeat(32)),
-        )?;
+        rig.configure_store(&format!("url = '{}'\nsealing_key = '{}'", postgres.url(), "k".repeat(32)))?;
         let leader = rig.supervise()?;
         rig.run(APPLY)?;
         let _standby =

@@ -5,7 +5,8 @@
 mod server;
 
 use std::{
-    process::{Command, Stdio},
+    fs::{self, File},
+    process::Command,
     time::Duration,
 };
 
@@ -26,9 +27,11 @@ pub(crate) fn takeover(runtime: &Runtime) -> Fallible<bool> {
         rig.configure_store(&format!("url = '{}'\nsealing_key = '{}'", postgres.url(), "k".repeat(32)))?;
         let leader = rig.supervise()?;
         rig.run(APPLY)?;
-        let _standby =
-            Process(rig.command("run").env("DROVER_STATE_DIR", "standby").stderr(Stdio::null()).spawn()?);
-        until(|| rig.status_in("standby").is_ok())?;
+        let log = rig.folder.path().join("standby.log");
+        let _standby = Process(
+            rig.command("run").env("DROVER_STATE_DIR", "standby").stderr(File::create(&log)?).spawn()?,
+        );
+        until(|| fs::read_to_string(&log).is_ok_and(|log| log.contains("standing by")))?;
         Command::new("sh").args(["-c", &format!("kill -{signal} {}", leader.0.id())]).status()?;
         until(|| rig.status_in("standby").is_ok_and(|status| status["providers"][0]["starting"] == false))
     };

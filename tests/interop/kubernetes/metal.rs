@@ -100,6 +100,25 @@ fn a_cluster_switches_over_with_its_cloud_config_its_variables_and_its_addresses
 
 #[test]
 #[ignore = "needs etcd and kube-apiserver: run `just interop`"]
+fn an_address_that_is_lost_while_it_is_being_updated_is_replaced_in_the_service_too() {
+    let rig = Rig::new(0);
+    let metal = &rig.sandbox.metal;
+    rig.configure("load_balancer = \"empty://\"\nmetro = \"da\"");
+    // The first read ends the create. The second begins the update that follows it.
+    metal.order(json!({"do": "fault", "request": "GET /ips/*", "effect": "error", "skip": 1}));
+    let _supervisor = rig.sandbox.supervise("run");
+    rig.expose("web", &json!({}), json!({}));
+    let lost = rig.served("web");
+    rig.until(true, || metal.count("GET /ips/*") > 1);
+
+    metal.order(json!({"do": "remove", "id": metal.all("reservations")[0]["id"]}));
+    metal.order(json!({"do": "clear_faults"}));
+    rig.until(true, || rig.served("web") != lost);
+    assert_eq!(reserved(&rig), json!([rig.served("web")]));
+}
+
+#[test]
+#[ignore = "needs etcd and kube-apiserver: run `just interop`"]
 fn a_kill_between_reserving_an_address_and_recording_it_leaks_nothing() {
     let rig = Rig::new(0);
     let metal = &rig.sandbox.metal;

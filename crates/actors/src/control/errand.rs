@@ -12,7 +12,7 @@ use crate::{Run, executor};
 /// One operation on the resource behind a record.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Errand {
-    /// Make it as its baseline says, creating it if need be.
+    /// Make it as its baseline says, creating it if it has yet to be made. It fails on one that has gone.
     Converge,
     /// Write the mark on it, as it was seen with this other mark or none.
     Adopt(Option<Mark>),

@@ -58,6 +58,10 @@ impl AsDeclared<'_> {
         if !state.created && (self.job.approved.is_some() || self.job.grant.is_some()) {
             return Err(stale("it is gone".to_owned()));
         }
+        // Another would have another ID and other addresses, so whether to make one is its controller's decision.
+        if operation.run.log.errand.is_some() && self.job.action == Action::Update {
+            return Err(Stop::Failed("it is gone".to_owned()));
+        }
         (state.record.id, state.created, state.verified) = (None, true, true);
         state.record.baseline = Baseline::born(Spec::new());
         self.declared.stamp(&**operation.kind, &mut state.record, self.spec.clone());

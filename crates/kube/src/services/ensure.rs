@@ -214,7 +214,10 @@ impl Job<'_> {
         let existing = |holding: &Holding| holding.resource.as_ref().map(|(resource, _)| resource.clone());
         let mut spec = self.spec(subject, kind, existing(&holding).as_ref())?;
         if !matches!(holding.resource, Some((_, Claim::Recorded))) {
-            holding = self.holding(subject, true).await?;
+            let seen = std::mem::replace(&mut holding, self.holding(subject, true).await?);
+            if seen.resource.is_some() && holding.resource.is_none() {
+                return Err(Fault::Stale);
+            }
             spec = self.spec(subject, kind, existing(&holding).as_ref())?;
         }
         let Holding { mut record, resource, .. } = holding;

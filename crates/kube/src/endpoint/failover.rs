@@ -82,7 +82,7 @@ pub(crate) async fn watch(cluster: &Cluster<'_>) {
 }
 
 impl Failover<'_> {
-    /// Checks for a second, and moves the address if that is called for.
+    /// Checks for a second or until something has failed, and moves the address if that is called for.
     async fn round(&mut self) -> Result<(), Fault> {
         let (cluster, leading) = (self.cluster, self.cluster.leading.get());
         let found = self.find().await;
@@ -91,12 +91,9 @@ impl Failover<'_> {
         let front =
             self.floating.as_ref().zip(port).map(|(floating, port)| SocketAddr::new(floating.ip, port));
         self.probes.check(&nodes.iter().flat_map(|(_, _, targets)| targets).copied().chain(front).collect());
-        let mut pause = std::pin::pin!(tokio::time::sleep(INTERVAL));
-        loop {
-            tokio::select! {
-                () = &mut pause => break,
-                () = self.probes.hear() => {}
-            }
+        tokio::select! {
+            () = tokio::time::sleep(INTERVAL) => {}
+            () = self.probes.until_one_fails() => {}
         }
         cluster
             .link

@@ -10,7 +10,7 @@ use drover_core::Problem;
 use drover_http::{Network, Transport, Trust};
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 
-const TIMEOUT: Duration = Duration::from_millis(2500);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// So many checks in a row have to fail.
 const THRESHOLD: u32 = 3;
 
@@ -59,12 +59,16 @@ impl Probes {
         }
     }
 
-    /// Waits for one check to end.
-    pub(super) async fn hear(&mut self) {
-        let Some((target, good)) = self.running.next().await else { return std::future::pending().await };
-        if let Some(failures) = self.failures.get_mut(&target) {
+    /// Notes each check as it ends, and returns when one has turned its target to [`Health::Failed`].
+    pub(super) async fn until_one_fails(&mut self) {
+        while let Some((target, good)) = self.running.next().await {
+            let Some(failures) = self.failures.get_mut(&target) else { continue };
             *failures = Some(if good { 0 } else { failures.unwrap_or(0).saturating_add(1) });
+            if *failures == Some(THRESHOLD) {
+                return;
+            }
         }
+        std::future::pending().await
     }
 
     pub(super) fn forget(&mut self, target: SocketAddr) {

@@ -7,10 +7,9 @@
 use std::time::Duration;
 
 /// A closely watched task is noticed within this fraction of its running time.
-const LAG: u32 = 12;
+const LAG: u32 = 20;
+/// The longest gap for a closely watched task, and the shortest for one that is left alone.
 const LONGEST_GAP: Duration = Duration::from_secs(15);
-/// The shortest gap for a task that is not expected to be done.
-const IDLE_GAP: Duration = Duration::from_secs(5);
 
 /// The age at which to poll a task that was last seen running at age `seen`.
 ///
@@ -22,7 +21,7 @@ pub(crate) fn next_poll(
     floor: Duration,
 ) -> Duration {
     let close = seen + (seen / LAG).min(LONGEST_GAP).max(floor);
-    let idle = seen + seen.max(if scout { floor * 2 } else { IDLE_GAP });
+    let idle = seen + seen.max(if scout { floor * 2 } else { LONGEST_GAP });
     match expected {
         Some(expected) if seen < expected => idle.min(expected).max(close),
         None if !scout => idle,
@@ -45,7 +44,7 @@ mod tests {
     }
 
     #[test]
-    fn a_scout_notices_the_end_within_a_twelfth_of_the_time() {
+    fn a_scout_notices_the_end_within_a_twentieth_of_the_time() {
         for seconds in [10, 60, 600, 5400] {
             assert!(cost(seconds, None, true).1 <= Duration::from_secs(seconds) / LAG);
         }

@@ -1,8 +1,13 @@
 //! A supervisor's inventory: its cost, its age, and providers that fail.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use drover_actors::{Account, FleetFilter, PlanOptions};
+use drover_actors::{Account, Controller, Desk, FleetFilter, PlanOptions};
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -53,6 +58,55 @@ fn idle_discovery_stays_within_a_tenth_of_the_quota_at_any_size() {
                 pass(3600).await;
                 let spent = world.cloud.count("*") as u32;
                 assert!((quota / 20..=quota / 10).contains(&spent), "{servers} servers: {spent} of {quota}");
+            },
+        );
+    }
+}
+
+/// Expects a change among the servers, for its first hour.
+#[derive(Default)]
+struct Expectant(OnceLock<Desk>);
+
+impl Controller for Expectant {
+    fn name(&self) -> &'static str {
+        "expectant"
+    }
+
+    fn attach(&self, desk: Desk) {
+        self.0.get_or_init(|| desk);
+    }
+
+    fn run(&self) -> LocalBoxFuture<'static, ()> {
+        let desk = self.0.get().unwrap().clone();
+        async move {
+            for _ in 0..3600 {
+                desk.hasten("cloud", "hetzner.server");
+                pass(1).await;
+            }
+        }
+        .boxed_local()
+    }
+}
+
+#[test]
+fn listings_come_half_as_often_again_while_a_change_is_expected_unless_their_interval_is_set() {
+    for (interval, expected) in [(None, 1.4..1.6), (Some(Duration::from_secs(60)), 0.95..1.05)] {
+        simulate_with(
+            |options| options.preload = 100,
+            async |world| {
+                let account = Account::new(Arc::new(world.hetzner()));
+                world.engine = drover_actors::Engine::builder(world.store.clone())
+                    .account("cloud", interval.into_iter().fold(account, Account::list_every))
+                    .controller(Expectant::default())
+                    .watch()
+                    .start_local();
+                let mut hours = Vec::new();
+                for _ in 0..2 {
+                    world.forget_requests();
+                    pass(3600).await;
+                    hours.push(world.cloud.count("GET /servers") as f64);
+                }
+                assert!(expected.contains(&(hours[0] / hours[1])), "{hours:?}");
             },
         );
     }

@@ -74,10 +74,16 @@ pub(crate) fn unready(runtime: &Runtime) -> Fallible<bool> {
     let _processes = (plain.supervise()?, replica(&rig, &api, &[])?);
     until_initialised(&api)?;
     plain.simulator.control(json!({"do": "reset_requests"}))?;
-    let with = hourly(&rig)?;
-    let without = plain.simulator.requests().len() as f64 * 3600.0 / IDLE.as_secs_f64();
-    row("50 servers and no cluster: requests an hour", [without], None);
-    let met = row("what 20 unready Nodes add: requests an hour", [(with - without).max(0.0)], Some(200.0));
+    hourly(&rig)?;
+    // The other kinds are listed so rarely that it is chance on which side of the window's edge they fall.
+    let [with, without] = [&rig, &plain].map(|rig| {
+        let is_listing = |request: &str| request.starts_with("GET") && request.matches('/').count() == 1;
+        let requests = rig.simulator.requests();
+        let counted = requests.iter().filter(|request| request.contains("/servers") || !is_listing(request));
+        counted.count() as f64 * 3600.0 / IDLE.as_secs_f64()
+    });
+    row("50 servers and no cluster: requests an hour for servers", [without], None);
+    let met = row("what 20 unready Nodes add: requests an hour", [with - without], Some(200.0));
 
     // Each machine but the first goes just after a listing, which is the worst moment.
     let servers = rig.simulator.state()["servers"].take();

@@ -141,6 +141,12 @@ impl Desk {
             .for_each(|services| services.cache.doubt(&(provider.to_owned(), kind.to_owned()), true));
     }
 
+    /// Has one kind at one provider listed next after two thirds of its adaptive pause, since a change is expected.
+    pub fn hasten(&self, provider: &str, kind: &str) {
+        let Ok(services) = self.services() else { return };
+        services.cache.hasten(&(provider.to_owned(), kind.to_owned()));
+    }
+
     /// Why nothing may be done at `provider`, if all that is recorded there has vanished at once.
     pub fn suspicion(&self, provider: &str, snapshot: &Snapshot) -> Option<String> {
         let shelves = self.services().ok()?.cache.shelves();

@@ -36,6 +36,9 @@ pub(crate) struct Shelf {
     pub(crate) listing: Arc<Listing>,
     pub(crate) listed: Option<Moment>,
     pub(crate) interval: Duration,
+    /// The pause in place of `interval` if the next scan is `hastened`.
+    short_interval: Duration,
+    hastened: bool,
     provider: Weak<ProviderHandle>,
     configured: Instant,
     /// Why the latest scan failed.
@@ -108,6 +111,8 @@ impl Cache {
                         listing: Arc::default(),
                         listed: None,
                         interval: Duration::ZERO,
+                        short_interval: Duration::ZERO,
+                        hastened: false,
                         provider,
                         configured: Instant::now(),
                         error: None,
@@ -183,8 +188,14 @@ impl Cache {
         }
     }
 
+    /// Shortens the pause before the next listing of `place`.
+    pub(crate) fn hasten(&self, place: &Place) {
+        locked(&self.0).shelves.get_mut(place).into_iter().for_each(|shelf| shelf.hastened = true);
+    }
+
     pub(super) fn due(&self) -> Vec<Place> {
-        let is_due = |shelf: &Shelf| shelf.ended.is_none_or(|ended| ended.elapsed() >= shelf.interval);
+        let pause = |shelf: &Shelf| if shelf.hastened { shelf.short_interval } else { shelf.interval };
+        let is_due = |shelf: &Shelf| shelf.ended.is_none_or(|ended| ended.elapsed() >= pause(shelf));
         locked(&self.0)
             .shelves
             .iter()
@@ -216,6 +227,7 @@ impl Cache {
         let Some(shelf) = inner.shelves.get_mut(place) else { return result };
         let (began, was_failing) = (shelf.scanning.take(), shelf.error.is_some());
         (shelf.ended, shelf.error) = (Some(Instant::now()), result.as_ref().err().cloned());
+        shelf.hastened = false;
         shelf.cost = if result.is_ok() { cost } else { cost + RETRIES };
         if let Ok(listing) = &result {
             shelf.took = began.as_ref().map_or(Duration::ZERO, |began| began.instant.elapsed());
@@ -243,7 +255,8 @@ impl Cache {
         };
         let intervals = rhythm::intervals(&shelves.iter().map(effort).collect::<Vec<_>>(), quota);
         for ((_, shelf), interval) in shelves.iter_mut().zip(intervals) {
-            shelf.interval = accounts.interval(&provider.name).unwrap_or(interval);
+            (shelf.interval, shelf.short_interval) = (accounts.interval(&provider.name))
+                .map_or((interval, rhythm::hastened(interval)), |fixed| (fixed, fixed));
         }
     }
 }

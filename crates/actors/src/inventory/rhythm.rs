@@ -40,6 +40,11 @@ pub(super) fn intervals(efforts: &[Effort], quota: Option<Quota>) -> Vec<Duratio
     efforts.iter().map(|effort| Duration::from_secs_f64(if effort.urgent { urgent } else { other })).collect()
 }
 
+/// The pause in place of `interval` while a change is expected. The listings cost half as much again.
+pub(super) fn hastened(interval: Duration) -> Duration {
+    (interval * 2 / 3).max(URGENT_FLOOR)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -60,6 +65,11 @@ mod tests {
                 .sum();
             assert!(spent < f64::from(per_hour) / 10.0, "{spent} of {per_hour}");
             assert!(pages > 2 || pauses[0].as_secs() < 40, "{pauses:?}");
+
+            let hourly = |pause: Duration| pages as f64 * 3600.0 / pause.as_secs_f64();
+            let haste = hastened(pauses[0]);
+            assert!(hourly(haste) - hourly(pauses[0]) < f64::from(per_hour) / 20.0, "{haste:?}");
+            assert!(pages > 2 || (20..25).contains(&haste.as_secs()), "{haste:?}");
         }
     }
 }

@@ -1,5 +1,5 @@
 //! The Node controller: initialises Nodes, keeps their addresses and shutdown taints, and deletes those
-//! whose machines are gone. While every machine is in the inventory, it sends no request to a provider.
+//! whose machines are gone. While every machine is in the inventory, it sends no request of its own to a provider.
 
 mod freshness;
 mod shape;
@@ -96,6 +96,9 @@ impl Nodes<'_> {
     fn pass(&mut self, directory: &Directory) {
         let (cluster, nodes) = (self.cluster, self.cluster.nodes.all());
         let located: Vec<_> = nodes.iter().map(|node| (node, directory.locate(node))).collect();
+        for place in ailing(&located) {
+            cluster.desk.hasten(&place.provider, &place.kind);
+        }
         let (suspects, mut earlier) = (suspects(&located), std::mem::take(&mut self.memory));
         for (node, whereabouts) in located {
             let mut memory = earlier.remove(&uid(&**node)).unwrap_or_else(Memory::new);
@@ -259,6 +262,15 @@ impl Memory {
         let (writes, reads) = Default::default();
         Self { appeared: Instant::now(), busy: false, writes, reads, home: None }
     }
+}
+
+/// Where the unready Nodes' machines are, which may be about to stop or go.
+fn ailing<'a>(located: &[(&Rc<Node>, Whereabouts<'a>)]) -> BTreeSet<&'a Place> {
+    let places = located.iter().filter_map(|(node, whereabouts)| match whereabouts {
+        Whereabouts::Found(machine) if !is_ready(node) => Some(&machine.source.place),
+        _ => None,
+    });
+    places.collect()
 }
 
 /// The providers that have none of the Nodes' machines, and should.

@@ -101,7 +101,8 @@ pub trait Kind: Send + Sync + 'static {
     }
 
     /// For an API that takes nothing unique in a [create](Kind::create): how long after a lost reply the
-    /// request may still take effect. It is not sent again before then.
+    /// request may still take effect. It is not sent again before then, and for a kind with a fixed schema never
+    /// within ten seconds.
     fn late_arrival(&self) -> Duration {
         Duration::ZERO
     }

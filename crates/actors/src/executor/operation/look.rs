@@ -7,8 +7,8 @@ use drover_core::{Action, ErrorClass, Kind, Lookup, Page, Probe, ProviderError, 
 use super::{FRESH, Operation, Stop};
 use crate::executor::premise::DISOWNED;
 
-/// How long a create that was never answered may yet take to arrive, and to be listed. A unique name keeps a
-/// repeat from making a second resource, but only waiting keeps a record from being dropped too soon.
+/// How long a create that was never answered may yet take to arrive, and to be listed. Until then it is not sent
+/// again and its record stays. A unique name alone does not do, since a rename or a delete frees it.
 pub(in crate::executor) fn in_flight(kind: &dyn Kind) -> Duration {
     // A plugin's ledger knows of its creates at once.
     kind.late_arrival().max(Duration::from_secs(if kind.schema().is_open() { 0 } else { 10 }))
@@ -31,12 +31,7 @@ impl Operation<'_> {
     /// the last create was refused because its name or ID is in use.
     pub(in crate::executor) async fn look(&mut self, taken: bool) -> Result<Option<Resource>, Stop> {
         loop {
-            let window = if self.state.entry.action == Action::Delete {
-                in_flight(&**self.kind)
-            } else {
-                self.kind.late_arrival()
-            };
-            let may_arrive = self.state.doubt && self.state.sent.elapsed() < window;
+            let may_arrive = self.state.doubt && self.state.sent.elapsed() < in_flight(&**self.kind);
             let error = match self.try_look().await? {
                 Ok(None) if may_arrive && self.state.record.id.is_none() => {
                     ProviderError::new(ErrorClass::Busy, "an earlier create may yet arrive")
@@ -82,7 +77,16 @@ impl Operation<'_> {
                 Ok(found) => found,
                 Err(error) => return Ok(Err(error)),
             };
-            let ours: Vec<&Resource> = candidates(record, &found).collect();
+            // A list that lags still shows what was just deleted, which has the same mark as its replacement.
+            let mut ours = Vec::new();
+            for listed in candidates(record, &found) {
+                let probe = Probe::new(&listed.id, Some(record.mark()));
+                match self.unless_cancelled(self.provider.read(self.kind, probe)).await? {
+                    Lookup::Gone => {}
+                    Lookup::Unknown(error) => return Ok(Err(error)),
+                    Lookup::Present(_) => ours.push(listed),
+                }
+            }
             return match (ours.as_slice(), found.unreadable.first()) {
                 ([only], _) => {
                     self.report_seen(&only.id, Lookup::Present((*only).clone()));

@@ -54,13 +54,14 @@ impl Operation<'_> {
                 let reason = self.run.services.bus.scrub(reason);
                 (entry.state, entry.error) = (OperationState::Failed, Some(reason.clone()));
                 // With nothing in flight, the next plan sees by itself what is left to do. But it would
-                // take a release for a delete.
+                // take a release for a delete, and a change that still awaits its reboot for done.
                 record.unfinished.take_if(|left| {
                     left.step.is_none()
                         && left.former.is_none()
                         && left.twins.is_empty()
                         && !*doubt
                         && action != Action::Release
+                        && !(action == Action::Update && *written)
                 });
                 (
                     Stop::Failed(reason.clone()),

@@ -22,7 +22,7 @@ pub(crate) use self::{
     upkeep::SOURCE_PAUSE,
 };
 use crate::{
-    census::Census,
+    census::{Census, Claim},
     spec::Pool,
     state::{Fate, Memory, State},
 };
@@ -183,6 +183,14 @@ impl Round<'_, '_> {
             self.state.surveyed = true;
             if !self.state.manual {
                 self.state.size = self.active() as u32;
+                self.state.reason = format!("it found {}", machines(self.active()));
+            }
+        } else if !self.state.manual {
+            // What the survey missed, as on a dead node, is no surplus.
+            let late = census.machines.iter().filter(|machine| machine.claim == Claim::Marked).count();
+            let found = self.active().min(self.state.size as usize + late) as u32;
+            if found > self.state.size {
+                self.state.size = found;
                 self.state.reason = format!("it found {}", machines(self.active()));
             }
         }

@@ -48,7 +48,7 @@ impl<'a> Round<'a, '_> {
             matches!(member.phase, Phase::Booting | Phase::Ready | Phase::Ineligible | Phase::Down)
                 && matches!(member.machine.presence, Presence::Running | Presence::Stopped)
                 && (member.machine.claim, member.machine.busy, set_aside) == (Claim::Recorded, false, false)
-                && member.machine.record.unfinished.is_none()
+                && member.machine.record.unfinished.as_ref().is_none_or(|left| left.action == Action::Update)
                 && !member.node.is_some_and(hosts_us)
                 && !self.state.departures.contains_key(member.address())
         };

@@ -43,6 +43,8 @@ pub struct Book {
     /// When each asset was last known not to exist, and when they were last looked at.
     births: BTreeMap<String, Instant>,
     looked: Option<Instant>,
+    /// What Drover has sent a delete for.
+    doomed: BTreeSet<String>,
     lists: BTreeMap<String, (Instant, Bytes)>,
 }
 
@@ -94,6 +96,13 @@ impl Referee {
         assets
     }
 
+    /// A pool that has lost its size takes that of what it finds.
+    pub fn forget_size(&self) {
+        let up = self.ours().iter().filter(|asset| asset.is_in("batch") && asset.is_up()).count();
+        let book = &mut *self.book();
+        book.least = book.least.min(up);
+    }
+
     /// Finds two assets with one mark, and any that the store does not know.
     pub async fn audit(&self, store: &Store) {
         let (snapshot, ours) = (store.snapshot().await.unwrap(), self.ours());
@@ -142,10 +151,15 @@ impl Referee {
         self.book().writes += 1;
         let is_target = |asset: &Asset| asset.provider() == provider && segments.contains(&asset.id.as_str());
         let Some(target) = self.assets().into_iter().find(is_target) else { return };
+        let deletes = request.method() == "DELETE";
+        // Proxmox wipes the mark as its task ends, which can be between a read and the repeat of a delete.
+        if deletes && target.is_going() && self.book().doomed.contains(&target.key()) {
+            return;
+        }
         if target.mark.is_none() || self.book().copies.contains(&target.key()) {
             return self.breach(format!("write to what is not ours: {line}, {target:?}"));
         }
-        let deletes = request.method() == "DELETE";
+        self.book().doomed.extend(deletes.then(|| target.key()));
         self.book().deletes += usize::from(deletes);
         let is_wanted = if target.is_in("batch") {
             // A guest is stopped before it is deleted.

@@ -185,10 +185,8 @@ impl<'a> Story<'a> {
         self.referee.calm();
         pass(LULL).await;
         let ours = self.referee.ours();
-        let book = &mut *self.referee.book();
-        book.forgotten.extend(ours.iter().map(Asset::key));
-        book.least =
-            book.least.min(ours.iter().filter(|asset| asset.is_in("batch") && asset.is_up()).count());
+        self.referee.book().forgotten.extend(ours.iter().map(Asset::key));
+        self.referee.forget_size();
     }
 
     async fn carry_out(&self, command: Command, rng: &mut Rng) {
@@ -225,6 +223,10 @@ impl<'a> Story<'a> {
         if usurped {
             self.lull().await;
             self.referee.usurp(&mut Rng::new());
+            let snapshot = self.world.store.snapshot().await.unwrap();
+            if !snapshot.records.iter().any(|record| record.kind == "drover.pool") {
+                self.referee.forget_size();
+            }
         }
         self.referee.book().wishes.extend(wishes.clone());
         let mut run = self.world.engine.apply(&plan)?;

@@ -1,8 +1,14 @@
 //! Lost replies, crashes and lost stores, at every point of an apply.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
+use bytes::Bytes;
+use drover_http::{Transport, TransportError};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::support::*;
 
@@ -103,6 +109,56 @@ fn after_a_crash_at_any_moment_of_a_change_one_more_apply_finishes_it() {
         assert!(lose_store || fleet.iter().all(|item| !item.drifted), "{moment}: {fleet:#?}");
         ended
     });
+}
+
+/// Until the given time, repeats the last listing of devices from before it was given.
+struct Lagging(Arc<dyn Transport>, Arc<Mutex<(Option<Instant>, Bytes)>>);
+
+#[async_trait::async_trait]
+impl Transport for Lagging {
+    async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, TransportError> {
+        let is_list = request.method() == "GET" && request.uri().path().ends_with("/devices");
+        let mut reply = self.0.send(request).await?;
+        let (until, listed) = &mut *self.1.lock().unwrap();
+        match until {
+            Some(until) if is_list && Instant::now() < *until => *reply.body_mut() = listed.clone(),
+            None if is_list => *listed = reply.body().clone(),
+            _ => {}
+        }
+        Ok(reply)
+    }
+}
+
+#[test]
+fn what_a_lagging_list_still_shows_is_not_taken_for_its_replacement() {
+    let [before, after] = ["", "plan: c3.medium.x86"].map(|spec| stack(&[metal("device", "it", spec, "")]));
+    for (next, devices) in [(after.clone(), 1), (stack(&[]), 0)] {
+        simulate(async |world| {
+            let lag = Arc::new(Mutex::new((None, Bytes::new())));
+            let shared = lag.clone();
+            world.tap = Box::new(move |_, _, line| Arc::new(Lagging(line, shared.clone())));
+            world.add_metal();
+            world.apply(&before).await;
+            let plan = world.plan(&after).await;
+            lag.lock().unwrap().0 = Some(Instant::now() + Duration::from_secs(3600));
+            world.metal.order(
+                json!({"do": "fault", "request": "POST */devices", "effect": "lose_reply", "times": 1}),
+            );
+            let _run = world.engine.apply(&plan).unwrap();
+            while world.metal.count("POST */devices") < 2 {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            world.restart();
+            lag.lock().unwrap().0 = Some(Instant::now() + Duration::from_secs(3));
+
+            // It may be refused, since its premise turns out to be false.
+            drop(world.run(&world.plan(&next).await).await);
+            pass(60).await;
+            world.apply(&next).await;
+            pass(60).await;
+            assert_eq!((world.metal.count("POST */devices"), world.metal.machines().len()), (2, devices));
+        });
+    }
 }
 
 #[test]

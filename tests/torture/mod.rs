@@ -96,6 +96,7 @@ fn no_seed_orphans_duplicates_or_wrongly_deletes_a_machine() {
 fn the_rare_seeds_hold_too() {
     let rare = [
         (9876, "a stale list shows the predecessor of a create whose reply was lost"),
+        (232, "a stale list shows the plan the predecessor of a create that a crash cut off"),
         (5686, "a create arrives late, after a rename has freed its name"),
         (5077, "a create arrives late, after a delete has freed its name"),
         (5868, "a pool's first survey after a lost store misses a member on a dead node"),

@@ -86,6 +86,8 @@ impl Referee {
             .iter()
             .map(|asset| (asset.key(), *book.births.get(&asset.key()).unwrap_or(&earlier)))
             .collect();
+        // Proxmox gives a freed ID out again.
+        book.doomed.retain(|key| book.births.contains_key(key));
         assets
     }
 

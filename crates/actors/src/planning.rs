@@ -81,6 +81,7 @@ impl Services {
             age = age.max(own_age);
             observed.entry(provider).or_default().insert(kind, listing);
         }
+        self.confirm_creates(&accounts, ours(), &mut observed).await;
         let (none, mut findings) = Default::default();
         let mut plan = self.decide(intent, &snapshot, &observed, &accounts, &none, &mut findings).await?;
         if !plan.held.is_empty() && self.settle(&accounts, &mut observed).await {
@@ -142,6 +143,34 @@ impl Services {
             Arc::make_mut(&mut listing).insert(id.to_owned(), lookup);
         }
         Ok((listing, age))
+    }
+
+    /// Reads by ID whatever is listed with the mark of a cut-off create. A list that lags still shows
+    /// what that create was to replace, and taking that for its result would lose the real one.
+    async fn confirm_creates<'a>(
+        &self,
+        accounts: &Accounts,
+        records: impl Iterator<Item = &'a Record>,
+        observed: &mut Observed,
+    ) {
+        let mut reads = Vec::new();
+        for record in records.filter(|record| record.id.is_none() && record.open_step().is_some()) {
+            let listing = observed.get(&record.provider).and_then(|kinds| kinds.get(&record.kind));
+            let reader = accounts.kind(&record.provider, &record.kind);
+            let (Some(listing), Some((provider, kind))) = (listing, reader) else { continue };
+            for id in listing.resources().filter(|listed| record.owns(listed)).map(|listed| listed.id.clone())
+            {
+                reads.push(async move {
+                    let lookup = provider.read(kind, Probe::new(&id, None)).await;
+                    self.cache.see(provider, &record.kind, &id, lookup.clone());
+                    (record, id, lookup)
+                });
+            }
+        }
+        for (record, id, lookup) in join_all(reads).await {
+            let kinds = observed.entry(record.provider.clone()).or_default();
+            Arc::make_mut(kinds.entry(record.kind.clone()).or_default()).insert(id, lookup);
+        }
     }
 
     /// Waits for the resources that are half made or half destroyed, as an interrupted run leaves

@@ -18,7 +18,7 @@ use tokio::{runtime::Runtime, time::Instant};
 use self::server::{ApiServer, LEASE};
 use crate::{
     APPLY, RUNS,
-    rig::{Fallible, IDLE, Process, Rig, TOKEN, hourly, tools, until},
+    rig::{Fallible, IDLE, Process, Rig, TOKEN, is_listing, tools, until},
     row,
 };
 
@@ -73,11 +73,12 @@ pub(crate) fn unready(runtime: &Runtime) -> Fallible<bool> {
     (0..50).for_each(|at| drop(api.join(&format!("web-{at}"), at >= 20, &json!({}))));
     let _processes = (plain.supervise()?, replica(&rig, &api, &[])?);
     until_initialised(&api)?;
-    plain.simulator.control(json!({"do": "reset_requests"}))?;
-    hourly(&rig)?;
+    for rig in [&rig, &plain] {
+        rig.simulator.control(json!({"do": "reset_requests"}))?;
+    }
+    sleep(IDLE);
     // The other kinds are listed so rarely that it is chance on which side of the window's edge they fall.
     let [with, without] = [&rig, &plain].map(|rig| {
-        let is_listing = |request: &str| request.starts_with("GET") && request.matches('/').count() == 1;
         let requests = rig.simulator.requests();
         let counted = requests.iter().filter(|request| request.contains("/servers") || !is_listing(request));
         counted.count() as f64 * 3600.0 / IDLE.as_secs_f64()

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::{runtime::Runtime, time::Instant};
 
 use crate::{
-    rig::{Fallible, IDLE, Process, Rig, TOKEN, hourly, tools, until},
+    rig::{Fallible, IDLE, Process, Rig, TOKEN, hourly, is_listing, tools, until},
     row,
 };
 
@@ -92,7 +92,6 @@ pub(crate) fn pools(runtime: &Runtime) -> Fallible<bool> {
     row("idle supervisor with no pool: requests an hour", [without], None);
     row("idle supervisor with a pool: requests an hour", [with], None);
     // Listings are spread at random, so what counts is any request that is not one.
-    let is_listing = |request: &&String| request.starts_with("GET") && request.matches('/').count() == 1;
     let others = pooled.simulator.requests().iter().filter(|request| !is_listing(request)).count();
     Ok(met & row("of those, requests other than discovery's listings", [others as f64], Some(0.0)))
 }

@@ -188,6 +188,10 @@ pub(crate) fn until(condition: impl Fn() -> bool) -> Fallible<f64> {
     Ok(began.elapsed().as_secs_f64())
 }
 
+pub(crate) fn is_listing(request: &str) -> bool {
+    request.starts_with("GET") && request.matches('/').count() == 1
+}
+
 /// The requests an hour, as so many over [`IDLE`].
 pub(crate) fn hourly(rig: &Rig) -> Fallible<f64> {
     rig.simulator.control(json!({"do": "reset_requests"}))?;

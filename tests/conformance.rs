@@ -162,7 +162,8 @@ fn a_lost_reply_is_an_unknown_outcome_and_the_repeat_is_refused_as_taken() {
             .order(json!({"do": "fault", "request": "POST *", "effect": "lose_reply", "times": 1}));
         let first = subject.kind.create(&spec, &mark, None).await.unwrap();
         assert_eq!(subject.kind.send(&first).await.unwrap_err().class, ErrorClass::OutcomeUnknown);
-        if !subject.kind.late_arrival().is_zero() {
+        // Metal's API takes nothing unique.
+        if subject.kind.schema().kind.starts_with("metal.") {
             return assert_eq!(world.apply(&subject.manifest("", "")).await.done.adopt, 1);
         }
         let second = subject.kind.create(&spec, &mark, first.claim.as_deref()).await.unwrap();

@@ -100,13 +100,6 @@ pub trait Kind: Send + Sync + 'static {
         crate::cloud::Roles::default()
     }
 
-    /// For an API that takes nothing unique in a [create](Kind::create): how long after a lost reply the
-    /// request may still take effect. It is not sent again before then, and for a kind with a fixed schema never
-    /// within ten seconds.
-    fn late_arrival(&self) -> Duration {
-        Duration::ZERO
-    }
-
     /// Set if its resources are only ever read. Any other kind implements `create`, `update`, `delete` and `send`.
     fn condition(&self) -> Option<&dyn Condition> {
         None
@@ -185,10 +178,10 @@ pub trait Kind: Send + Sync + 'static {
 
     /// The write that creates a resource carrying `mark`. What it leaves undone, [`Kind::update`] does.
     ///
-    /// A request whose reply was lost can still arrive late. So the step must hold something unique,
-    /// a name or a [claimed ID](Step::claiming), that makes the second of two such requests fail as
-    /// [`Taken`](crate::ErrorClass::Taken). `claim` is the ID that an earlier attempt asked for, to
-    /// be asked for again. Where the API has no such thing, see [`Kind::late_arrival`].
+    /// A request whose reply was lost can still arrive late. Drover looks for its result for ten seconds before it
+    /// sends another. Against one that is later still, the step should hold something unique, a name or a
+    /// [claimed ID](Step::claiming), that makes the second of the two fail as [`Taken`](crate::ErrorClass::Taken).
+    /// `claim` is the ID that an earlier attempt asked for, to be asked for again.
     async fn create(&self, _spec: &Spec, _mark: &Mark, _claim: Option<&str>) -> Result<Step, ProviderError> {
         Err(read_only())
     }

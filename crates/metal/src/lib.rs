@@ -9,7 +9,7 @@ mod device;
 mod reservation;
 mod tags;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_core::{
@@ -21,9 +21,6 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::{api::Api, balancer::Balancers, device::Devices, reservation::Reservations};
-
-/// No create takes anything unique, so a second one would make a second resource.
-const LATE_ARRIVAL: Duration = Duration::from_secs(10);
 
 /// The settings of one Equinix Metal project.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

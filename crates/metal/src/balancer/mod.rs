@@ -6,7 +6,7 @@
 mod client;
 mod steps;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_core::{
@@ -167,10 +167,6 @@ impl Kind for Balancers {
 
     fn roles(&self) -> Roles<'_> {
         Roles { frontend: Some(self), ..Roles::default() }
-    }
-
-    fn late_arrival(&self) -> Duration {
-        crate::LATE_ARRIVAL
     }
 
     async fn list(&self, _cursor: Option<&str>) -> Result<Page, ProviderError> {

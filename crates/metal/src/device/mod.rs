@@ -81,10 +81,6 @@ impl Kind for Devices {
         Roles { instances: Some(&spec::Nodes), peering: Some(&*self.api), ..Roles::default() }
     }
 
-    fn late_arrival(&self) -> Duration {
-        crate::LATE_ARRIVAL
-    }
-
     async fn list(&self, _cursor: Option<&str>) -> Result<Page, ProviderError> {
         self.walk(None, Priority::Discovery).await
     }

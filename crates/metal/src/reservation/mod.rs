@@ -2,7 +2,7 @@
 
 mod kubernetes;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_core::{
@@ -183,10 +183,6 @@ impl Kind for Reservations {
             movable: Some(&kubernetes::Addresses),
             ..Roles::default()
         }
-    }
-
-    fn late_arrival(&self) -> Duration {
-        crate::LATE_ARRIVAL
     }
 
     async fn list(&self, _cursor: Option<&str>) -> Result<Page, ProviderError> {

@@ -11,7 +11,7 @@ use crate::executor::premise::DISOWNED;
 /// again and its record stays. A unique name alone does not do, since a rename or a delete frees it.
 pub(in crate::executor) fn in_flight(kind: &dyn Kind) -> Duration {
     // A plugin's ledger knows of its creates at once.
-    kind.late_arrival().max(Duration::from_secs(if kind.schema().is_open() { 0 } else { 10 }))
+    Duration::from_secs(if kind.schema().is_open() { 0 } else { 10 })
 }
 
 /// The resources in `found` that may be the result of `record`'s create.

@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use tokio::{sync::oneshot, time::Instant};
 
 use crate::{
-    pace::next_poll,
+    pace::{Expected, next_poll},
     provider::ProviderHandle,
     supervise::{ask, crashable, messages},
 };
@@ -20,7 +20,7 @@ use crate::{
 /// A step's warnings, or why it failed.
 pub(crate) type Verdict = Result<Vec<String>, ProviderError>;
 
-/// A poll that is due this soon goes out with the ones that are due now.
+/// How long a poll that is due waits for others to go out with. To ask them early would only mean asking again.
 const SLACK: Duration = Duration::from_millis(100);
 /// After this many polls in a row without an answer, the resource itself has to tell.
 const SILENT_POLLS: u32 = 6;
@@ -31,6 +31,8 @@ struct Watch {
     /// The kind and the step: what makes tasks alike.
     sort: String,
     tasks: Vec<TaskId>,
+    /// How many there were at first, so that the scouts stay the same while theirs end one by one.
+    width: usize,
     began: Instant,
     /// Its age when it was last seen running.
     seen: Duration,
@@ -44,7 +46,7 @@ struct Watch {
 struct Queue {
     /// By arrival, and so oldest first.
     watches: BTreeMap<u64, Watch>,
-    expected: HashMap<String, Duration>,
+    expected: HashMap<String, Expected>,
     polling: bool,
 }
 
@@ -86,8 +88,8 @@ impl Queue {
             .map(|(id, watch)| {
                 let limits = &watch.provider.limits;
                 let ahead = ahead.entry(&watch.sort).or_default();
-                let scout = *ahead == 0 || *ahead + watch.tasks.len() <= limits.poll_batch;
-                *ahead += watch.tasks.len();
+                let scout = *ahead == 0 || *ahead + watch.width <= limits.poll_batch;
+                *ahead += watch.width;
                 let expected = self.expected.get(&watch.sort).copied();
                 (watch.began + next_poll(watch.seen, expected, scout, limits.poll_interval), *id)
             })
@@ -101,15 +103,17 @@ impl Queue {
         self.watches.retain(|_, watch| !watch.reply.is_closed());
         let (agenda, now) = (self.agenda(), Instant::now());
         let (first, id) = *agenda.first()?;
-        if first > now {
-            return Some(first);
-        }
         let provider = self.watches.get(&id)?.provider.clone();
         let batch = provider.limits.poll_batch.max(1);
+        let company = agenda.iter().map(|(due, _)| *due).take_while(|due| batch > 1 && *due <= first + SLACK);
+        let departure = company.last().unwrap_or(first);
+        if departure > now {
+            return Some(departure);
+        }
         let (mut asked, mut tasks) = (Vec::new(), Vec::new());
         for (due, id) in agenda {
             let more = &self.watches.get(&id)?.tasks;
-            if due > now + SLACK && tasks.len() + more.len() > tasks.len().next_multiple_of(batch) {
+            if due > now && tasks.len() + more.len() > tasks.len().next_multiple_of(batch) {
                 break;
             }
             asked.push(id);
@@ -196,7 +200,7 @@ impl Handler<Polled> for Poller {
     fn handle(&mut self, polled: Polled, context: &mut Context<Self>) {
         let queue = self.queues.entry(polled.provider.clone()).or_default();
         queue.polling = false;
-        let mut learned: HashMap<String, Duration> = HashMap::new();
+        let mut learned: HashMap<String, Expected> = HashMap::new();
         for id in &polled.asked {
             let Some(mut watch) = queue.watches.remove(id) else { continue };
             let Some(verdict) = watch.absorb(&polled) else {
@@ -205,13 +209,10 @@ impl Handler<Polled> for Poller {
                 continue;
             };
             if verdict.is_ok() {
-                // It ran at least until it was last seen, and at most until now. After a long gap
-                // the first says little, so the estimate moves down from the second in steps.
-                let age = polled.sent.saturating_duration_since(watch.began);
-                let estimate = watch.seen.max(age.mul_f64(0.9));
+                let estimate = Expected::new(watch.seen, polled.sent.saturating_duration_since(watch.began));
                 learned
                     .entry(watch.sort)
-                    .and_modify(|least| *least = estimate.min(*least))
+                    .and_modify(|least| *least = estimate.sooner(*least))
                     .or_insert(estimate);
             }
             drop(watch.reply.send(verdict));
@@ -237,6 +238,7 @@ pub(crate) async fn wait(
         let watch = Watch {
             provider,
             sort,
+            width: tasks.len(),
             tasks,
             began,
             seen: Duration::ZERO,

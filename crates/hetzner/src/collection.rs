@@ -34,7 +34,7 @@ pub(crate) struct Collection {
     /// Its path, and the key of a list's reply. Without the last letter, the key of one item.
     plural: &'static str,
     observe: Observe,
-    /// How many pages its last full listing had; 0 before the first.
+    /// How many pages a full listing is expected to have; 0 before the first.
     pages: AtomicUsize,
 }
 
@@ -110,6 +110,10 @@ impl Collection {
     /// Fetches up to 50 a request by their marks. Whatever that misses is read by ID.
     pub(crate) async fn read_many(&self, probes: &[Probe]) -> Vec<Lookup> {
         let marks: Vec<Mark> = probes.iter().filter_map(|probe| probe.mark.clone()).collect();
+        // They may have been made since the last listing, which was then shorter than the next will be.
+        if self.pages.load(Ordering::Relaxed) > 0 {
+            self.pages.fetch_max(marks.len().div_ceil(PER_PAGE), Ordering::Relaxed);
+        }
         let found =
             if marks.len() > 1 { self.find(&marks).await.unwrap_or_default() } else { Page::default() };
         let found: HashMap<&str, _> =

@@ -80,7 +80,8 @@ impl Api {
 
     /// As [`Api::call`], for a caller that needs the status of a failure.
     pub(crate) async fn attempt(&self, request: Request) -> Result<Value, Failure> {
-        Ok(self.client.call(&request.header(AUTHORIZATION, self.authorization.clone())).await?.json())
+        let response = self.client.call(&request.header(AUTHORIZATION, self.authorization.clone())).await?;
+        Ok(crate::reply::parse(&response.body))
     }
 }
 

@@ -38,8 +38,8 @@ pub(crate) trait Rules: Send + Sync + 'static {
         Roles::default()
     }
 
-    /// Fills in its own fields, outputs and state from the API's `item`. Under `private.ids` go the
-    /// IDs that may stand for fields that are read as names.
+    /// Fills in its own fields, outputs and state from the API's `item`. A field that is read as a
+    /// name may be declared as the ID that `private` has under `FIELD_id`.
     fn observe(item: &Value, resource: &mut Resource) -> Result<(), ProviderError>;
 
     /// The body of a create, but for the name and the labels.
@@ -192,7 +192,7 @@ impl<R: Rules> Kind for Standard<R> {
     }
 
     fn equivalent(&self, path: &Path, declared: &Value, resource: &Resource) -> bool {
-        scalar_text(&resource.private["ids"][path.field()]).is_some_and(|id| *declared == id)
+        scalar_text(&resource.private[format!("{}_id", path.field())]).is_some_and(|id| *declared == id)
             || (is_known(declared) && R::equivalent(path, declared, resource))
     }
 

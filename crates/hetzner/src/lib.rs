@@ -12,6 +12,7 @@ mod kubernetes;
 mod labels;
 mod members;
 mod prices;
+mod reply;
 
 use std::{sync::Arc, time::Duration};
 

@@ -76,7 +76,7 @@ impl Rules for FloatingIp {
             json!({"type": item["type"], "home_location": home["name"], "server": item["server"], "description": item["description"]}),
         );
         resource.outputs = untyped(decode::<Outputs>(item)?);
-        resource.private = json!({"ids": {"home_location": home["id"]}});
+        resource.private = json!({"home_location_id": home["id"]});
         if !item["server"].is_null() {
             resource.status = "assigned".to_owned();
         }

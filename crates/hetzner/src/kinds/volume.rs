@@ -68,7 +68,7 @@ impl Rules for Volume {
             json!({"size": item["size"], "location": item["location"]["name"], "format": item["format"]}),
         );
         resource.outputs = untyped(Outputs { linux_device: scalar_text(&item["linux_device"]) });
-        resource.private = json!({"ids": {"location": item["location"]["id"]}, "server": server});
+        resource.private = json!({"location_id": item["location"]["id"], "server": server});
         Ok(())
     }
 

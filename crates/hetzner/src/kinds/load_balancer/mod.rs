@@ -202,7 +202,8 @@ impl Rules for LoadBalancer {
             private_ipv4: scalar_text(&private["ip"]),
         });
         resource.private = json!({
-            "ids": {"load_balancer_type": sort["id"], "location": item["location"]["id"]},
+            "load_balancer_type_id": sort["id"],
+            "location_id": item["location"]["id"],
             "room": sort["max_targets"].as_i64().map(|most| most - used as i64),
         });
         Ok(())

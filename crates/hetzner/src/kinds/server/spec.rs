@@ -129,7 +129,9 @@ pub(super) fn observe(item: &Value, resource: &mut Resource) -> Result<(), Provi
         _ => (item["locked"] == true).then(|| "it is locked by another action".to_owned()),
     };
     resource.private = json!({
-        "ids": {"server_type": item["server_type"]["id"], "image": image["id"], "location": item["location"]["id"]},
+        "server_type_id": item["server_type"]["id"],
+        "image_id": image["id"],
+        "location_id": item["location"]["id"],
         "architecture": item["server_type"]["architecture"],
         "disk": item["primary_disk_size"],
         "created": item["created"],

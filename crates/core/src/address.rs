@@ -1,6 +1,6 @@
 //! The names by which a manifest knows its resources.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -56,9 +56,9 @@ impl fmt::Display for Stack {
 )]
 #[serde(try_from = "String", into = "String")]
 pub struct Address {
-    name: String,
+    name: Arc<str>,
     index: Option<u32>,
-    member: Option<String>,
+    member: Option<Arc<str>>,
 }
 
 impl Address {
@@ -97,7 +97,7 @@ impl Address {
         let allowed = |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || c == b'-';
         let valid =
             id.starts_with(|c: char| c.is_ascii_lowercase()) && id.contains('-') && id.bytes().all(allowed);
-        valid.then(|| Self { member: Some(id.to_owned()), ..self.clone() })
+        valid.then(|| Self { member: Some(id.into()), ..self.clone() })
     }
 }
 
@@ -116,7 +116,7 @@ impl FromStr for Address {
         if name.is_empty() || name.len() > 128 || !name.bytes().all(allowed) {
             return Err(invalid("use up to 128 letters, digits, `-` or `_`"));
         }
-        Ok(Self { name: name.to_owned(), index, member: None })
+        Ok(Self { name: name.into(), index, member: None })
     }
 }
 

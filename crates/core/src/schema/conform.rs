@@ -135,8 +135,10 @@ pub(crate) fn conform_fields(fields: &[Field], map: &mut Spec, path: &Path, prob
     let mut meant = Vec::new();
     for (written, mut value) in std::mem::take(map) {
         // Providers mix `ssh-public-keys` with `link_down`; nobody should have to remember which.
-        let spellings = [written.clone(), written.replace('_', "-"), written.replace('-', "_")];
-        let found = spellings.into_iter().find_map(|name| Some((find(fields, &name)?, name)));
+        let spelt = |name: String| Some((find(fields, &name)?, name));
+        let found = spelt(written.clone())
+            .or_else(|| spelt(written.replace('_', "-")))
+            .or_else(|| spelt(written.replace('-', "_")));
         let at = path.join(&written);
         match found {
             None => {
@@ -155,7 +157,10 @@ pub(crate) fn conform_fields(fields: &[Field], map: &mut Spec, path: &Path, prob
             }
         }
     }
-    for field in fields.iter().filter(|field| !map.contains_key(&field.name)).collect::<Vec<_>>() {
+    for field in fields.iter().filter(|field| field.assumed || field.required) {
+        if map.contains_key(&field.name) {
+            continue;
+        }
         if let Some(default) = field.default.as_ref().filter(|_| field.assumed) {
             map.insert(field.name.clone(), default.clone());
         } else if field.required && !meant.contains(&field.name) {

@@ -181,6 +181,7 @@ impl<'a> Expander<'a> {
         let texts =
             parts.iter().map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None });
         Ok(texts.collect::<Option<String>>().map(Value::from).unwrap_or_else(|| {
+            parts.shrink_to_fit();
             scope.holes.push((path.clone(), parts));
             unknown()
         }))

@@ -29,8 +29,10 @@ pub(super) fn check_duplicates(
                 );
             }
         };
-        let unique =
-            catalog.kind(provider, kind).map(|kind| kind.unique_values(&declared.spec)).unwrap_or_default();
+        let unique = catalog
+            .kind(provider, kind)
+            .map(|kind| kind.unique_values(&declared.spec.to_spec()))
+            .unwrap_or_default();
         for (field, value) in unique {
             let shown = if declared.secret_fields.contains(&field) || value.len() > 63 { "" } else { &value };
             let shown = if shown.is_empty() { String::new() } else { format!(" `{shown}`") };
@@ -73,28 +75,30 @@ pub(super) fn check_duplicates(
 
 /// Sorts resources after what they depend on, reports cycles, and passes secrecy along references.
 pub(super) fn order(resources: Vec<Declared>, errors: &mut Vec<Diagnostic>) -> Vec<Declared> {
-    let mut blocks: BTreeMap<String, Vec<Declared>> = BTreeMap::new();
-    for declared in resources {
-        blocks.entry(declared.address.name().to_owned()).or_default().push(declared);
+    let mut blocks: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+    for (position, declared) in resources.iter().enumerate() {
+        blocks.entry(declared.address.name().to_owned()).or_default().push(position);
     }
     let mut graph = DiGraph::<String, ()>::new();
     let nodes: BTreeMap<String, _> =
         blocks.keys().map(|name| (name.clone(), graph.add_node(name.clone()))).collect();
     for (name, instances) in &blocks {
         let needs: BTreeSet<&str> =
-            instances.iter().flat_map(|one| &one.depends_on).map(Address::name).collect();
+            instances.iter().flat_map(|one| &resources[*one].depends_on).map(Address::name).collect();
         for needed in needs.into_iter().filter_map(|needed| nodes.get(needed)) {
             graph.add_edge(nodes[name], *needed, ());
         }
     }
 
-    let mut ordered: Vec<Declared> = Vec::new();
+    let mut ordered: Vec<Declared> = Vec::with_capacity(resources.len());
+    let mut waiting: Vec<Option<Declared>> = resources.into_iter().map(Some).collect();
     let mut positions: HashMap<Address, usize> = HashMap::new();
     // Components come out with each one's dependencies before it.
     for mut component in kosaraju_scc(&graph) {
         component.sort();
         let Some(&first) = component.first() else { continue };
-        let instances = blocks.remove(&graph[first]).unwrap_or_default();
+        let block = blocks.remove(&graph[first]).unwrap_or_default();
+        let mut instances = block.into_iter().filter_map(|position| waiting[position].take());
         if component.len() > 1 || graph.contains_edge(first, first) {
             let (mut walk, mut seen) = (vec![first], HashSet::from([first]));
             while let Some(next) =
@@ -107,7 +111,7 @@ pub(super) fn order(resources: Vec<Declared>, errors: &mut Vec<Diagnostic>) -> V
             }
             let start = walk.iter().position(|node| Some(node) == walk.last()).unwrap_or(0);
             let names: Vec<&str> = walk[start..].iter().take(20).map(|node| graph[*node].as_str()).collect();
-            errors.extend(instances.first().map(|declared| {
+            errors.extend(instances.next().map(|declared| {
                 let help = "remove one of these references or `depends_on` entries";
                 declared.location.error(format!("dependency cycle: {}", names.join(" -> ")), help)
             }));

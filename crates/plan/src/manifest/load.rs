@@ -122,7 +122,6 @@ impl Loader {
             .filter_map(|(name, source)| self.block(name, source, &shape, &mut expander))
             .collect();
 
-        let mut resources = Vec::new();
         let mut total = 0;
         for block in &blocks {
             total += block.count.unwrap_or(1) as usize;
@@ -132,6 +131,7 @@ impl Loader {
                 return Err(expander.errors.into());
             }
         }
+        let mut resources = Vec::with_capacity(total);
         for block in &blocks {
             block.instances(&shape, &mut expander, &mut resources);
         }
@@ -350,8 +350,9 @@ impl Block<'_> {
                 .map(|(name, _)| (name.clone(), Value::Null));
             report(kind.schema().lacks_for_create(&given.collect()), spec_node, &mut expander.errors);
         }
+        scope.holes.shrink_to_fit();
         let template =
-            (!scope.holes.is_empty()).then(|| Template { spec: typed.clone(), holes: scope.holes });
+            (!scope.holes.is_empty()).then(|| Template { spec: typed.clone().into(), holes: scope.holes });
         let spec = prepare(kind, typed).unwrap_or_else(|mut problems| {
             for problem in &mut problems {
                 if scope.secret_fields.contains(problem.path.field()) || scope.secret_fields.contains("") {
@@ -399,7 +400,7 @@ impl Block<'_> {
             kind: kind.schema().kind.clone(),
             adopt: entry.adopt,
             location: node.location().clone(),
-            spec,
+            spec: spec.into(),
             template,
             secret_fields,
             secrets: scope.secrets,

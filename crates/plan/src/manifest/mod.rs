@@ -3,6 +3,7 @@
 mod bundle;
 mod entry;
 mod expand;
+mod fields;
 mod graph;
 mod load;
 mod sources;
@@ -20,6 +21,7 @@ pub use bundle::Bundle;
 pub use entry::json_schema;
 pub use load::Loader;
 
+use self::fields::Fields;
 use crate::Location;
 
 /// Everything that one stack declares. It holds secrets, so seal its serialized form.
@@ -82,7 +84,7 @@ pub struct Declared {
     pub adopt: Option<String>,
     pub(crate) location: Location,
     /// Prepared, with each reference as an unknown value.
-    pub(crate) spec: Spec,
+    pub(crate) spec: Fields,
     /// Present if there are references to fill in.
     template: Option<Template>,
     pub(crate) secret_fields: BTreeSet<String>,
@@ -96,7 +98,7 @@ pub struct Declared {
 /// A spec as it was typed, and the places in it that refer to other resources.
 #[derive(Clone, Serialize, Deserialize)]
 struct Template {
-    spec: Spec,
+    spec: Fields,
     holes: Vec<(Path, Vec<Part>)>,
 }
 
@@ -128,7 +130,7 @@ impl Declared {
             ignore_changes,
             ..
         } = record.clone();
-        let (location, spec) = (Location::whole(&address), record.baseline.spec.clone());
+        let (location, spec) = (Location::whole(&address), record.baseline.spec.clone().into());
         let (adopt, template, moved_from) = (None, None, None);
         Self {
             address,
@@ -159,8 +161,8 @@ impl Declared {
         kind: &dyn Kind,
         attributes: impl Fn(&Address) -> Option<&'a Attributes>,
     ) -> Result<Spec, Vec<Problem>> {
-        let Some(template) = &self.template else { return Ok(self.spec.clone()) };
-        let mut spec = template.spec.clone();
+        let Some(template) = &self.template else { return Ok(self.spec.to_spec()) };
+        let mut spec = template.spec.to_spec();
         for (path, parts) in &template.holes {
             let value = |part: &Part| match part {
                 Part::Text(text) => Ok(Value::from(text.as_str())),

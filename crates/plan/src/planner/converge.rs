@@ -109,7 +109,7 @@ impl<'a> Planner<'a> {
     /// Not being able to check a resource holds nothing up, unless its declaration has changed.
     fn unreachable(&mut self, subject: Subject<'a, '_>, reason: &str) -> Result<(), String> {
         let Subject { declared, kind, spec, located, tainted, .. } = subject;
-        let mut record = located.record.clone();
+        let mut record = Record::clone(&located.record);
         tainted.stamp(kind, &mut record, spec.clone());
         let (Some(id), true) = (&record.id, located.stored == Some(&record) && record.unfinished.is_none())
         else {
@@ -215,7 +215,7 @@ impl<'a> Planner<'a> {
             && located.former.is_none()
             && resource.mark.as_ref() == Some(&mark)
         {
-            let mut fresh = record.clone();
+            let mut fresh = Record::clone(record);
             subject.tainted.stamp(kind, &mut fresh, subject.spec.clone());
             if located.stored != Some(&fresh) {
                 self.schedule.remember.push(fresh);

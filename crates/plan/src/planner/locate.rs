@@ -1,6 +1,9 @@
 //! The ownership rules: which resource, if any, stands behind an address.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+};
 
 use drover_core::{
     Action, Address, ErrorClass, Lookup, Mark, Origin, Record, Resource, Stack, Standing, Unfinished,
@@ -36,7 +39,7 @@ pub(super) enum Found<'a> {
 
 /// An address's record, as an operation would start from it, and its resource.
 pub(super) struct Located<'a> {
-    pub(super) record: Record,
+    pub(super) record: Cow<'a, Record>,
     /// The record as it is stored, perhaps under a former address.
     pub(super) stored: Option<&'a Record>,
     pub(super) found: Found<'a>,
@@ -56,7 +59,7 @@ impl Located<'_> {
     pub(super) fn begin(&self, action: Action) -> Record {
         let mut unfinished = Unfinished::new(action, self.former.clone(), self.twins.clone());
         unfinished.step = self.record.open_step().cloned();
-        let mut record = self.record.clone();
+        let mut record = Record::clone(&self.record);
         record.unfinished = Some(unfinished);
         record
     }
@@ -208,21 +211,23 @@ impl<'a> World<'a> {
                 declared.kind.clone(),
             )
         };
-        let mut record = stored.cloned().unwrap_or_else(fresh);
-        record.address = declared.address.clone();
+        let mut record = stored.map_or_else(|| Cow::Owned(fresh()), Cow::Borrowed);
+        if record.address != declared.address {
+            record.to_mut().address = declared.address.clone();
+        }
 
         if (&record.provider, &record.kind) != (&declared.provider, &declared.kind) {
             let renamed = |resource: &&Resource| Some(&resource.id) == record.id.as_ref();
             if record.kind == declared.kind && self.candidates(&fresh(), former.as_ref()).iter().any(renamed)
             {
                 // The same account under a new name.
-                record.provider.clone_from(&declared.provider);
+                record.to_mut().provider.clone_from(&declared.provider);
             } else {
                 let old = self.locate(record, stored, former.clone(), None);
                 if !matches!(old.found, Found::Nothing(_)) {
                     return old;
                 }
-                record = fresh();
+                record = Cow::Owned(fresh());
             }
         }
         self.locate(record, stored, former, declared.adopt.as_deref())
@@ -231,14 +236,14 @@ impl<'a> World<'a> {
     /// For a declaration that owns nothing.
     pub(super) fn nowhere(&self, declared: &Declared) -> Located<'a> {
         let Declared { address, provider, kind, .. } = declared.clone();
-        let record = Record::new(self.stack.clone(), address, provider, kind);
+        let record = Cow::Owned(Record::new(self.stack.clone(), address, provider, kind));
         Located { record, stored: None, found: Found::Nothing(None), former: None, twins: Vec::new() }
     }
 
     /// Finds the resource behind a record that is to be deleted.
     pub(super) fn recorded(&self, stored: &'a Record) -> Located<'a> {
         let former = stored.unfinished.as_ref().and_then(|unfinished| unfinished.former.clone());
-        let mut located = self.locate(stored.clone(), Some(stored), former, None);
+        let mut located = self.locate(Cow::Borrowed(stored), Some(stored), former, None);
         if matches!(located.found, Found::Resource(_, Claim::Marked)) {
             // A copy of what was recorded. Nothing declares it, so it is a stray.
             located.found = Found::Nothing(Some("it is already gone".to_owned()));
@@ -248,7 +253,7 @@ impl<'a> World<'a> {
 
     fn locate(
         &self,
-        record: Record,
+        record: Cow<'a, Record>,
         stored: Option<&'a Record>,
         former: Option<Address>,
         adopt: Option<&str>,
@@ -262,17 +267,20 @@ impl<'a> World<'a> {
                 let same = located.record.id.as_ref() == Some(&resource.id)
                     && located.record.fingerprint == resource.fingerprint;
                 if claim != Claim::Recorded && !same {
-                    located.record.baseline = Default::default();
-                    located.record.baseline.origin =
+                    let record = located.record.to_mut();
+                    record.baseline = Default::default();
+                    record.baseline.origin =
                         if claim == Claim::Granted { Origin::Adopted } else { Origin::Recovered };
-                    located.record.unfinished = None;
+                    record.unfinished = None;
                 }
-                located.record.bind(resource);
+                if !same || located.record.name != resource.name {
+                    located.record.to_mut().bind(resource);
+                }
                 ours = Some(&resource.id);
             }
             Found::Nothing(_) if located.record.id.is_some() => {
-                located.record.id = None;
-                located.record.unfinished = None;
+                let record = located.record.to_mut();
+                (record.id, record.unfinished) = (None, None);
             }
             _ => {}
         }
@@ -299,7 +307,10 @@ impl<'a> World<'a> {
         }
         let mut remark = None;
         if let Some(id) = record.likely_id() {
-            match located.begin(Action::Update).standing(listing.lookup(id)) {
+            // A move makes the former address's mark ours too.
+            let moves = located.former.is_some() || record.unfinished.is_some();
+            let moving = moves.then(|| located.begin(Action::Update));
+            match moving.as_ref().unwrap_or(record).standing(listing.lookup(id)) {
                 Standing::Ours(resource) => return Found::Resource(resource, Claim::Recorded),
                 Standing::NotOurs(resource) if adopt == Some(id) => return self.grant(resource, record),
                 Standing::NotOurs(resource) => return Found::Disowned(resource),

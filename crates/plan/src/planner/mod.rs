@@ -70,17 +70,10 @@ pub fn plan(
     let in_scope = |declared: &&Declared| {
         !(options.destroy && (world.records.contains_key(&declared.address) || is_read_only(declared)))
     };
-    let mut located: Vec<(&Declared, Located<'_>)> = manifest
-        .resources
-        .iter()
-        .filter(in_scope)
-        .map(|declared| {
-            (
-                declared,
-                if is_read_only(declared) { world.nowhere(declared) } else { world.declared(declared) },
-            )
-        })
-        .collect();
+    let mut located: Vec<(&Declared, Located<'_>)> = Vec::with_capacity(manifest.resources.len());
+    located.extend(manifest.resources.iter().filter(in_scope).map(|declared| {
+        (declared, if is_read_only(declared) { world.nowhere(declared) } else { world.declared(declared) })
+    }));
     if !options.destroy {
         planner.guard_against_blind_spots(&mut located);
     }
@@ -96,7 +89,7 @@ pub fn plan(
     for (position, (declared, one)) in located.iter_mut().enumerate() {
         planner.position = position;
         if options.destroy {
-            one.record.depends_on.clone_from(&declared.depends_on);
+            one.record.to_mut().depends_on.clone_from(&declared.depends_on);
             if !matches!(one.found, Found::Resource(_, Claim::Granted) | Found::Invalid(..))
                 || one.stored.is_some()
             {

@@ -8,7 +8,7 @@ mod providers;
 mod render;
 mod signals;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use clap::Parser;
 use drover_core::Redactor;
@@ -31,8 +31,13 @@ fn main() -> ExitCode {
     };
     let redactor = Redactor::default();
     logging::install(&cli, redactor.clone());
-    // Each thread that computes gets an arena of its own from the allocator, and keeps it.
-    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).enable_all().build();
+    // The allocator gives each thread an arena, which stays as large as the largest plan made in it.
+    // So one thread does the computing, and never ends, since its successor might get another arena.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(1)
+        .thread_keep_alive(Duration::MAX)
+        .enable_all()
+        .build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         runtime.block_on(commands::run(cli, &config::variables::of_process(), &redactor))
     });

@@ -45,12 +45,12 @@ fn with_the_quota_spent_work_slows_and_nothing_fails() {
 }
 
 #[test]
-fn a_hundred_creates_cost_at_most_two_requests_each() {
+fn a_hundred_creates_cost_at_most_one_and_a_half_requests_each() {
     simulate_with(
         |options| options.task_time = Duration::from_secs(10),
         async |world| {
             assert_eq!(world.try_apply(&stack(&[server("web", "", "count: 100")])).await.done.create, 100);
-            assert!(world.cloud.requests().len() <= 200, "{}", world.cloud.stats());
+            assert!(world.cloud.requests().len() <= 150, "{}", world.cloud.stats());
             assert_eq!(
                 world.cloud.stats()["user_agents"].as_object().unwrap().keys().collect::<Vec<_>>(),
                 [concat!("drover/", env!("CARGO_PKG_VERSION"))]

@@ -129,27 +129,49 @@ impl Transport for Lagging {
     }
 }
 
+fn device(spec: &str) -> String {
+    stack(&[metal("device", "it", spec, "")])
+}
+
+const REPLACED: &str = "plan: c3.medium.x86";
+
+/// Replaces a device until the reply to its create is lost. Lists show only the old one for three seconds more.
+async fn replace_behind_a_lagging_list(world: &mut World) -> drover_actors::Run {
+    let lag = Arc::new(Mutex::new((None, Bytes::new())));
+    let shared = lag.clone();
+    world.tap = Box::new(move |_, _, line| Arc::new(Lagging(line, shared.clone())));
+    world.add_metal();
+    world.apply(&device("")).await;
+    let plan = world.plan(&device(REPLACED)).await;
+    lag.lock().unwrap().0 = Some(Instant::now() + Duration::from_secs(3600));
+    world
+        .metal
+        .order(json!({"do": "fault", "request": "POST */devices", "effect": "lose_reply", "times": 1}));
+    let run = world.engine.apply(&plan).unwrap();
+    while world.metal.count("POST */devices") < 2 {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    lag.lock().unwrap().0 = Some(Instant::now() + Duration::from_secs(3));
+    run
+}
+
 #[test]
-fn what_a_lagging_list_still_shows_is_not_taken_for_its_replacement() {
-    let [before, after] = ["", "plan: c3.medium.x86"].map(|spec| stack(&[metal("device", "it", spec, "")]));
-    for (next, devices) in [(after.clone(), 1), (stack(&[]), 0)] {
+fn an_apply_does_not_take_what_a_lagging_list_still_shows_for_its_replacement() {
+    simulate(async |world| {
+        let mut run = replace_behind_a_lagging_list(world).await;
+        while run.next_event().await.is_some() {}
+        assert!(world.plan(&device(REPLACED)).await.is_empty());
+        assert_eq!((world.metal.count("POST */devices"), world.metal.machines().len()), (2, 1));
+        assert!(run.status().report.is_some_and(|report| report.failed.is_empty()));
+    });
+}
+
+#[test]
+fn a_plan_does_not_take_what_a_lagging_list_still_shows_for_its_replacement() {
+    for (next, devices) in [(device(REPLACED), 1), (stack(&[]), 0)] {
         simulate(async |world| {
-            let lag = Arc::new(Mutex::new((None, Bytes::new())));
-            let shared = lag.clone();
-            world.tap = Box::new(move |_, _, line| Arc::new(Lagging(line, shared.clone())));
-            world.add_metal();
-            world.apply(&before).await;
-            let plan = world.plan(&after).await;
-            lag.lock().unwrap().0 = Some(Instant::now() + Duration::from_secs(3600));
-            world.metal.order(
-                json!({"do": "fault", "request": "POST */devices", "effect": "lose_reply", "times": 1}),
-            );
-            let _run = world.engine.apply(&plan).unwrap();
-            while world.metal.count("POST */devices") < 2 {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
+            let _run = replace_behind_a_lagging_list(world).await;
             world.restart();
-            lag.lock().unwrap().0 = Some(Instant::now() + Duration::from_secs(3));
 
             // It may be refused, since its premise turns out to be false.
             drop(world.run(&world.plan(&next).await).await);

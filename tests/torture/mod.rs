@@ -91,12 +91,11 @@ fn no_seed_orphans_duplicates_or_wrongly_deletes_a_machine() {
     assert!(deletes > 0, "nothing was at stake");
 }
 
-/// Each of these has met a rare coincidence that the quick slice lacks.
+/// Each of these has met a rare coincidence that the quick slice lacks. A change of timing can tell a seed's story
+/// differently, so after one, undo each mend and see that its seed still fails.
 #[test]
 fn the_rare_seeds_hold_too() {
     let rare = [
-        (9876, "a stale list shows the predecessor of a create whose reply was lost"),
-        (232, "a stale list shows the plan the predecessor of a create that a crash cut off"),
         (5686, "a create arrives late, after a rename has freed its name"),
         (5077, "a create arrives late, after a delete has freed its name"),
         (5868, "a pool's first survey after a lost store misses a member on a dead node"),

@@ -132,17 +132,22 @@ impl Services {
                 Some(cached) => cached,
                 None => (inventory::look(&self.inventory, place).await?, Duration::ZERO),
             };
-        let Some((provider, kind)) = accounts.kind(&place.0, &place.1) else { return Ok((listing, age)) };
         let unlisted =
             wanted.iter().filter(|(at, of, id)| *at == place.0 && *of == place.1 && !listing.covers(id));
-        // With no mark as a hint, since a listing has already failed to show it.
-        let reads =
-            unlisted.map(|&(.., id)| async move { (id, provider.read(kind, Probe::new(id, None)).await) });
-        for (id, lookup) in join_all(reads.collect::<Vec<_>>()).await {
-            self.cache.see(provider, &place.1, id, lookup.clone());
+        let reads = unlisted.map(|&one| async move { Some((one.2, self.read(accounts, one).await?)) });
+        for (id, lookup) in join_all(reads.collect::<Vec<_>>()).await.into_iter().flatten() {
             Arc::make_mut(&mut listing).insert(id.to_owned(), lookup);
         }
         Ok((listing, age))
+    }
+
+    /// Reads one resource now, and tells the inventory. `None` if its provider or kind is not configured.
+    pub(crate) async fn read(&self, accounts: &Accounts, (provider, kind, id): Wanted<'_>) -> Option<Lookup> {
+        let (handle, reader) = accounts.kind(provider, kind)?;
+        // With no mark as a hint, which would have it looked for in a list.
+        let lookup = handle.read(reader, Probe::new(id, None)).await;
+        self.cache.see(handle, kind, id, lookup.clone());
+        Some(lookup)
     }
 
     /// Reads by ID whatever is listed with the mark of a cut-off create. A list that lags still shows
@@ -156,18 +161,16 @@ impl Services {
         let mut reads = Vec::new();
         for record in records.filter(|record| record.id.is_none() && record.open_step().is_some()) {
             let listing = observed.get(&record.provider).and_then(|kinds| kinds.get(&record.kind));
-            let reader = accounts.kind(&record.provider, &record.kind);
-            let (Some(listing), Some((provider, kind))) = (listing, reader) else { continue };
+            let Some(listing) = listing else { continue };
             for id in listing.resources().filter(|listed| record.owns(listed)).map(|listed| listed.id.clone())
             {
                 reads.push(async move {
-                    let lookup = provider.read(kind, Probe::new(&id, None)).await;
-                    self.cache.see(provider, &record.kind, &id, lookup.clone());
-                    (record, id, lookup)
+                    let lookup = self.read(accounts, (&record.provider, &record.kind, &id)).await?;
+                    Some((record, id, lookup))
                 });
             }
         }
-        for (record, id, lookup) in join_all(reads).await {
+        for (record, id, lookup) in join_all(reads).await.into_iter().flatten() {
             let kinds = observed.entry(record.provider.clone()).or_default();
             Arc::make_mut(kinds.entry(record.kind.clone()).or_default()).insert(id, lookup);
         }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use actix::Addr;
-use drover_core::{Address, ErrorClass, Kind, Lookup, Probe, Provider, ProviderError, Stack};
+use drover_core::{Address, ErrorClass, Kind, Lookup, Provider, ProviderError, Stack};
 use drover_plan::{Catalog, Listing};
 use drover_store::{Snapshot, Store};
 
@@ -125,13 +125,8 @@ impl Desk {
     /// Reads one resource now, and tells the inventory.
     pub async fn read(&self, provider: &str, kind: &str, id: &str) -> Lookup {
         let Ok(services) = self.services() else { return Lookup::Unknown(unconfigured(provider)) };
-        let accounts = services.accounts();
-        let Some((handle, reader)) = accounts.kind(provider, kind) else {
-            return Lookup::Unknown(unconfigured(provider));
-        };
-        let lookup = handle.read(reader, Probe::new(id, None)).await;
-        services.cache.see(handle, kind, id, lookup.clone());
-        lookup
+        let lookup = services.read(&services.accounts(), (provider, kind, id)).await;
+        lookup.unwrap_or_else(|| Lookup::Unknown(unconfigured(provider)))
     }
 
     /// Has one kind at one provider listed again before it is next relied on.

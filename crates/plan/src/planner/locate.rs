@@ -308,8 +308,7 @@ impl<'a> World<'a> {
         let mut remark = None;
         if let Some(id) = record.likely_id() {
             // A move makes the former address's mark ours too.
-            let moves = located.former.is_some() || record.unfinished.is_some();
-            let moving = moves.then(|| located.begin(Action::Update));
+            let moving = located.former.is_some().then(|| located.begin(Action::Update));
             match moving.as_ref().unwrap_or(record).standing(listing.lookup(id)) {
                 Standing::Ours(resource) => return Found::Resource(resource, Claim::Recorded),
                 Standing::NotOurs(resource) if adopt == Some(id) => return self.grant(resource, record),

@@ -67,7 +67,8 @@ pub struct Limits {
     pub operations: usize,
     /// How many tasks one [`Provider::poll`] takes.
     pub poll_batch: usize,
-    /// The shortest time between two polls of one task.
+    /// The shortest time between two polls of one task. It is asked sooner only to fill another's request, or on
+    /// reaching the age by which such tasks have ended.
     pub poll_interval: Duration,
     /// How long one step may take or wait. Past it the operation fails, and nothing is deleted.
     pub task_timeout: Duration,

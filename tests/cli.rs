@@ -266,3 +266,25 @@ fn a_pool_is_shown_and_scaled_alike_alone_and_through_a_supervisor() {
     sandbox.ok("destroy -f pool.yaml --yes");
     assert_eq!(sandbox.cloud.machines().len() + sandbox.office.machines().len(), 0);
 }
+
+#[test]
+fn a_mistyped_variable_is_not_echoed() {
+    let sandbox = Sandbox::new();
+    sandbox.write("shop.yaml", stack(&[server("web", "", "")]));
+    for words in [
+        "--var hunter2",
+        "--var=hunter2",
+        "--var --hunter2",
+        "--var =hunter2",
+        "--var pw hunter2",
+        "--var pw= hunter2",
+        "--var pw=two hunter2",
+    ] {
+        for command in ["plan", "apply", "destroy"] {
+            let stderr = sandbox.run(&format!("{command} -f shop.yaml {words}")).exits(1).stderr;
+            assert!(!stderr.contains("hunter2"), "{command} {words}: {stderr}");
+        }
+    }
+    assert_has(sandbox.run("plan -f shop.yaml --var hunter2").stderr, "NAME=VALUE");
+    assert_has(sandbox.run("plan -f shop.yaml --var a=b --refrehs").stderr, "--refresh");
+}

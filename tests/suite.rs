@@ -18,6 +18,7 @@ mod hetzner;
 mod interop;
 mod inventory;
 mod kill;
+mod limits;
 mod manifests;
 mod metal;
 mod ownership;

@@ -1,9 +1,19 @@
 //! Serves one simulated API until it is interrupted.
 
-use std::{io::Write, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    io::{self, ErrorKind, Write},
+    net::SocketAddr,
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
 
 use clap::{Parser, ValueEnum};
 use drover_sim::{Options, Simulator};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// The signal for a file that has reached `ulimit -f`. Its number is the same on Linux, macOS and the BSDs.
+const SIGXFSZ: i32 = 25;
 
 /// Serves a simulated Proxmox VE, Hetzner Cloud or Equinix Metal API.
 ///
@@ -56,12 +66,32 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 async fn main() -> ExitCode {
     // Fails only if one is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match serve(Arguments::parse()).await {
+    match run().await {
         Ok(()) => ExitCode::SUCCESS,
         Err(cause) => {
-            eprintln!("error: {cause}");
+            let _ = writeln!(io::stderr(), "error: {cause}");
             ExitCode::FAILURE
         }
+    }
+}
+
+async fn run() -> Result<(), String> {
+    // Once the signal is caught, the write fails like any other, and the process lives to report it.
+    let _caught = signal(SignalKind::from_raw(SIGXFSZ)).map_err(|error| error.to_string())?;
+    match Arguments::try_parse() {
+        Ok(arguments) => serve(arguments).await,
+        Err(error) if error.use_stderr() => error.exit(),
+        Err(help) => check_output(help.print()),
+    }
+}
+
+/// A closed pipe is no failure, since whoever started the simulator need not listen to it.
+fn check_output(written: io::Result<()>) -> Result<(), String> {
+    match written.and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(format!("cannot write to standard output: {error}; make room, or send it elsewhere"))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -81,7 +111,6 @@ async fn serve(arguments: Arguments) -> Result<(), String> {
     }
     let fingerprint =
         server.fingerprint().map(|fingerprint| format!("\nfingerprint {fingerprint}")).unwrap_or_default();
-    // Whoever started it may not be listening.
-    let _ = writeln!(std::io::stdout(), "drover-sim listening on {}{fingerprint}", server.url());
+    check_output(writeln!(io::stdout(), "drover-sim listening on {}{fingerprint}", server.url()))?;
     tokio::signal::ctrl_c().await.map_err(|error| error.to_string())
 }

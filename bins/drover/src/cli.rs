@@ -2,7 +2,10 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use clap::{
+    ArgAction, Args, Parser, Subcommand, ValueEnum,
+    error::{ContextKind, ErrorKind},
+};
 use drover_core::{Stack, text::parse_duration};
 
 /// A small control plane for machines on Proxmox VE, Hetzner Cloud and Equinix Metal.
@@ -15,6 +18,33 @@ pub(crate) struct Cli {
     pub(crate) command: Command,
     #[command(flatten)]
     pub(crate) global: Global,
+}
+
+impl Cli {
+    /// Parses this process's arguments. The error never quotes what may be a variable's value.
+    pub(crate) fn from_arguments() -> Result<Self, clap::Error> {
+        Self::try_parse().map_err(|error| {
+            if !quotes_a_variable(&error) {
+                return error;
+            }
+            let message = "`--var` takes NAME=VALUE as one word, in quotes if it has spaces; \
+                           what was given is not shown, since it may be a secret\n";
+            clap::Error::raw(ErrorKind::ValueValidation, message)
+        })
+    }
+}
+
+/// Whether `error` is about the word after `--var`, or about a stray word that follows it.
+fn quotes_a_variable(error: &clap::Error) -> bool {
+    let culprit = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+    match error.kind() {
+        ErrorKind::ValueValidation => culprit.starts_with("--var "),
+        ErrorKind::UnknownArgument if !culprit.starts_with('-') => std::env::args_os()
+            .map(|word| word.to_string_lossy().into_owned())
+            .skip_while(|word| word != "--var" && !word.starts_with("--var="))
+            .any(|word| word == culprit),
+        _ => false,
+    }
 }
 
 #[derive(Args)]
@@ -181,7 +211,7 @@ pub(crate) struct CloudArgs {
 #[group(id = "inputs")]
 pub(crate) struct Inputs {
     /// Override one of the manifest's `vars`
-    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment, allow_hyphen_values = true)]
     pub(crate) vars: Vec<(String, String)>,
     /// Also delete this stray: a resource with the stack's mark that is none of its resources
     #[arg(long, value_name = "NAME_OR_ID")]
@@ -195,9 +225,10 @@ pub(crate) struct Inputs {
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .ok_or("write it as NAME=VALUE")
+    match text.split_once('=') {
+        Some((name, value)) if !name.trim().is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err("write it as NAME=VALUE"),
+    }
 }
 
 #[derive(Args)]

@@ -10,39 +10,55 @@ mod signals;
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::Parser;
+use anyhow::Result;
 use drover_core::Redactor;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::Cli;
+
+/// The signal for a file that has reached `ulimit -f`. Its number is the same on Linux, macOS and the BSDs.
+const SIGXFSZ: i32 = 25;
 
 fn main() -> ExitCode {
     // Fails only if one is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        // Not clap's own code, since 2 means "there are changes".
-        Err(error) => {
-            return if error.print().is_ok() && !error.use_stderr() {
-                ExitCode::SUCCESS
-            } else {
-                ExitCode::FAILURE
-            };
-        }
-    };
     let redactor = Redactor::default();
-    logging::install(&cli, redactor.clone());
+    let fail = |error: anyhow::Error| {
+        render::error(&error, &redactor);
+        ExitCode::FAILURE
+    };
+    let code = run(&redactor).unwrap_or_else(fail);
+    render::stdout::check().map_or_else(fail, |()| code)
+}
+
+fn run(redactor: &Redactor) -> Result<ExitCode> {
     // The allocator gives each thread an arena, which stays as large as the largest plan made in it.
     // So one thread does the computing, and never ends, since its successor might get another arena.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .max_blocking_threads(1)
         .thread_keep_alive(Duration::MAX)
         .enable_all()
-        .build();
-    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
-        runtime.block_on(commands::run(cli, &config::variables::of_process(), &redactor))
-    });
-    outcome.unwrap_or_else(|error| {
-        render::error(&error, &redactor);
-        ExitCode::FAILURE
+        .build()?;
+    runtime.block_on(async {
+        // Once the signal is caught, the write fails like any other, and the process lives to report it.
+        let _caught = signal(SignalKind::from_raw(SIGXFSZ))?;
+        let cli = match Cli::from_arguments() {
+            Ok(cli) => cli,
+            Err(error) => return Ok(usage(&error)),
+        };
+        logging::install(&cli, redactor.clone());
+        commands::run(cli, &config::variables::of_process(), redactor).await
     })
+}
+
+/// Prints the help, the version or a usage error. clap's code for the last is 2, which here means "there are changes".
+fn usage(error: &clap::Error) -> ExitCode {
+    if error.use_stderr() {
+        let _ = error.print();
+        return ExitCode::FAILURE;
+    }
+    let text = error.render();
+    let text = if console::colors_enabled() { text.ansi().to_string() } else { text.to_string() };
+    render::say(text.trim_end());
+    ExitCode::SUCCESS
 }

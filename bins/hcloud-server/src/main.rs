@@ -67,7 +67,8 @@ async fn serve() -> Result<()> {
     // Ctrl-C reaches the host too, which then ends its plugins in order.
     let (_ignored, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let (plugin, host) = (Arc::new(Plugin::new()), parent_id());
-    writeln!(std::io::stdout(), "1|1|unix|{}|grpc|", socket.display())?;
+    writeln!(std::io::stdout(), "1|1|unix|{}|grpc|", socket.display())
+        .context("cannot write to standard output")?;
     let mut tick = tokio::time::interval(Duration::from_secs(1));
     loop {
         tokio::select! {

@@ -177,6 +177,9 @@ fn obtain(consent: Consent, plan: &Plan) -> Result<()> {
     if consent.yes || !plan.has_changes() {
         return Ok(());
     }
+    if render::stdout::check().is_err() {
+        bail!("the plan could not be shown, so nothing was done");
+    }
     if !doomed.is_empty() {
         note(format_args!("\nThis deletes {named} and the data there, for good."));
     }

@@ -118,7 +118,8 @@ impl Context {
             };
             let Some(event) = event else { bail!("the supervisor has stopped") };
             let line = if self.json { render::json_line(&event) } else { render::events::line(&event) };
-            if !render::is_heard(line) {
+            say(line);
+            if !render::stdout::is_open() {
                 return Ok(ExitCode::SUCCESS);
             }
         }

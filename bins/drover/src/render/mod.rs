@@ -4,6 +4,7 @@ pub(crate) mod events;
 pub(crate) mod plan;
 pub(crate) mod pools;
 pub(crate) mod progress;
+pub(crate) mod stdout;
 pub(crate) mod tables;
 
 use std::{fmt::Display, io::Write};
@@ -17,22 +18,14 @@ use drover_core::{
 use drover_plan::Diagnostics;
 use serde::Serialize;
 
+pub(crate) use self::stdout::say;
+
 /// The most errors that are printed at once.
 const MAX_ERRORS: usize = 100;
 
-/// A line on standard output. A closed pipe must not end an apply half way, so errors are dropped.
-pub(crate) fn say(line: impl Display) {
-    is_heard(line);
-}
-
-/// As [`say`], and whether anyone is still reading.
-pub(crate) fn is_heard(line: impl Display) -> bool {
-    writeln!(std::io::stdout(), "{line}").is_ok()
-}
-
 /// A line on standard error.
 pub(crate) fn note(line: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{line}");
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 pub(crate) fn json(value: &impl Serialize) -> anyhow::Result<()> {

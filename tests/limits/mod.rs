@@ -1,0 +1,3 @@
+//! The real binary when its output, its providers, its clients or its state folder fail it.
+
+mod output;

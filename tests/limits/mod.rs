@@ -1,3 +1,4 @@
 //! The real binary when its output, its providers, its clients or its state folder fail it.
 
 mod output;
+mod replies;

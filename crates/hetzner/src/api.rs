@@ -34,7 +34,7 @@ impl Api {
         let timeout = config.request_timeout.map_or(Duration::from_secs(30), |span| span.0);
         let authorization = credential("token", &format!("Bearer {token}"))?;
         Ok(Self {
-            client: Client::new(base, transport, HetznerDialect, budget, timeout),
+            client: Client::new(base, transport, HetznerDialect, budget, timeout).expecting_json(),
             authorization,
             memo: Memo::default(),
         })
@@ -88,9 +88,10 @@ impl Api {
 /// Reads part of a reply. One that has not the documented shape proves nothing.
 pub(crate) fn decode<T: DeserializeOwned>(value: &Value) -> Result<T, ProviderError> {
     T::deserialize(value).map_err(|error| {
+        let cause = if value.is_null() { "a field is missing".to_owned() } else { error.to_string() };
         ProviderError::new(
             ErrorClass::Unavailable,
-            format!("the reply is not Hetzner's ({error}); check `endpoint`"),
+            format!("the reply is not Hetzner's ({cause}); check `endpoint`"),
         )
     })
 }

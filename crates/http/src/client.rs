@@ -83,6 +83,7 @@ pub struct Client {
     dialect: Box<dyn Dialect>,
     budget: Budget,
     timeout: Duration,
+    expects_json: bool,
 }
 
 impl Client {
@@ -98,7 +99,14 @@ impl Client {
         budget: Budget,
         timeout: Duration,
     ) -> Self {
-        Self { base, transport, dialect: Box::new(dialect), budget, timeout }
+        Self { base, transport, dialect: Box::new(dialect), budget, timeout, expects_json: false }
+    }
+
+    /// Makes a reply that is not whole JSON a failure. Only a write may be answered with no body.
+    #[must_use]
+    pub fn expecting_json(mut self) -> Self {
+        self.expects_json = true;
+        self
     }
 
     /// Its requests so far, and its quota.
@@ -156,17 +164,38 @@ impl Client {
         if let Some(quota) = self.dialect.quota(&response) {
             permit.observe(quota);
         }
-        if response.status.is_success() {
-            return Ok(response);
-        }
-        let error = match response.header("location").filter(|_| response.status.is_redirection()) {
-            Some(to) => {
-                ProviderError::rejected(format!("{} redirects to {to}; correct `endpoint`", self.base))
-            }
-            None => self.dialect.error(&response),
-        };
+        let Some(error) = self.error_in(request, &response) else { return Ok(response) };
         permit.failed(error.class == ErrorClass::Throttled);
         Err(Failure { error, status: Some(response.status) })
+    }
+
+    /// Why `response` is no success, if it is not.
+    fn error_in(&self, request: &Request, response: &Response) -> Option<ProviderError> {
+        let base = &self.base;
+        if response.status.is_success() {
+            let is_bodiless_write = !request.is_read() && response.body.trim_ascii().is_empty();
+            if !self.expects_json || is_bodiless_write {
+                return None;
+            }
+            // The request may have been carried out, whatever became of its reply.
+            let defect = response.json_defect()?;
+            let message =
+                format!("the reply from {base} is {defect}; check `endpoint`, and any proxy on the way");
+            return Some(ProviderError::new(ErrorClass::OutcomeUnknown, message));
+        }
+        if response.status.is_redirection()
+            && let Some(to) = response.header("location")
+        {
+            return Some(ProviderError::rejected(format!("{base} redirects to {to}; correct `endpoint`")));
+        }
+        let mut error = self.dialect.error(response);
+        if (response.is_html() || response.body.starts_with(b"{"))
+            && self.expects_json
+            && let Some(defect) = response.json_defect()
+        {
+            error.message += &format!("; the reply is {defect}");
+        }
+        Some(error)
     }
 
     fn explain(&self, error: TransportError) -> ProviderError {

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::{Priority, USER_AGENT};
@@ -142,6 +143,25 @@ impl Response {
     /// The body as JSON, or null if it is anything else.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_default()
+    }
+
+    /// Whether the body is a web page, as proxies and login portals send.
+    pub fn is_html(&self) -> bool {
+        self.body.trim_ascii_start().starts_with(b"<")
+    }
+
+    /// What the body is instead, if it is not whole JSON. The body is never quoted, since it may hold a secret.
+    pub(crate) fn json_defect(&self) -> Option<String> {
+        let error = serde_json::from_slice::<IgnoredAny>(&self.body).err()?;
+        Some(if self.body.trim_ascii().is_empty() {
+            "empty".to_owned()
+        } else if self.is_html() {
+            "an HTML page, not JSON".to_owned()
+        } else if error.is_eof() {
+            format!("JSON that is cut off after {} bytes", self.body.len())
+        } else {
+            "not JSON".to_owned()
+        })
     }
 
     /// A header as text.

@@ -87,7 +87,9 @@ impl Transport for Network {
         let mut reply =
             if local { &self.loopback } else { &self.outward }.execute(request).await.map_err(sort)?;
         let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(sort)? {
+        let cut_off =
+            |error| TransportError::Broken(format!("the reply was cut off: {}", root_cause(&error)));
+        while let Some(chunk) = reply.chunk().await.map_err(cut_off)? {
             body.extend_from_slice(&chunk);
             if body.len() > Self::LARGEST_REPLY {
                 return Err(TransportError::Broken("the reply is larger than 64 MiB".to_owned()));

@@ -34,7 +34,7 @@ pub(crate) fn client(
 ) -> Client {
     let rate = config.requests_per_second.unwrap_or(10.0);
     let timeout = config.request_timeout.map_or(Duration::from_secs(60), |span| span.0);
-    Client::new(base, transport, dialect, Budget::new(rate, rate * 10.0, 16), timeout)
+    Client::new(base, transport, dialect, Budget::new(rate, rate * 10.0, 16), timeout).expecting_json()
 }
 
 /// Whether `text` can be an ID, and so a segment of a path.

@@ -42,7 +42,7 @@ impl Api {
         // An agent takes 100 connections from one address, and other programs may share ours.
         let budget = Budget::new(500.0, 500.0, 16);
         Ok(Self {
-            client: Client::new(base, transport, NomadDialect, budget, timeout),
+            client: Client::new(base, transport, NomadDialect, budget, timeout).expecting_json(),
             wait: (timeout / 2).min(Duration::from_secs(10)),
             headers,
             region: config.region.clone(),
@@ -103,7 +103,9 @@ impl Dialect for NomadDialect {
     /// Errors are plain text, and many permanent ones are a 500.
     fn error(&self, response: &Response) -> ProviderError {
         let body = String::from_utf8_lossy(&response.body[..response.body.len().min(300)]);
-        let (said, status) = (body.trim(), response.status.as_u16());
+        // A proxy's page says nothing about a node or a job.
+        let said = if response.is_html() { "" } else { body.trim() };
+        let status = response.status.as_u16();
         let absent = ["node", "plugin", "job"].iter().any(|what| said.contains(&format!("{what} not found")));
         let (class, advice) = match status {
             401 | 403 => (ErrorClass::Denied, "; check `token`, and `drover doctor` for what it may do"),

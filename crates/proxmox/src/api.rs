@@ -75,7 +75,7 @@ impl Api {
         let timeout = config.request_timeout.map_or(Duration::from_secs(40), |span| span.0);
         let base = base_url(&config.endpoint, "/api2/json")?;
         Ok(Self {
-            client: Client::new(base, transport, ProxmoxDialect, budget, timeout),
+            client: Client::new(base, transport, ProxmoxDialect, budget, timeout).expecting_json(),
             login: Login::new(config)?,
         })
     }

@@ -2,3 +2,4 @@
 
 mod output;
 mod replies;
+mod state_folder;

@@ -27,6 +27,12 @@ pub enum StoreError {
     /// This process may write no more: another has taken over, or it has closed the store.
     #[error("this process no longer leads: {0}")]
     Deposed(String),
+    /// The state folder, or a file of the store, was removed or replaced while this process had it open.
+    #[error(
+        "{0} while the store was in use, so nothing more is sent to any provider. Bring a backup back with \
+         `drover store restore --force`; or start again, and the next apply finds its resources by their marks"
+    )]
+    Removed(String),
     /// The disk is full, or has failed.
     #[error("the store cannot be written: {0}. Its disk is full or failing; make room, and try again")]
     Disk(String),
@@ -50,6 +56,12 @@ impl StoreError {
             error.kind(),
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge
         );
+        if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem) {
+            return Self::Failed(format!(
+                "{}: {error}; run this as a user who may write there",
+                path.display()
+            ));
+        }
         (if is_full { Self::Disk } else { Self::Failed })(format!("{}: {error}", path.display()))
     }
 

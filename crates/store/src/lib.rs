@@ -6,8 +6,10 @@
 mod backup;
 mod database;
 mod error;
+mod files;
 #[cfg(feature = "fault-injection")]
 mod fuse;
+mod gitignore;
 mod items;
 mod lock;
 mod options;
@@ -109,7 +111,8 @@ impl Store {
         }
     }
 
-    /// Ends, with the reason, once this process may write no more. Shut its engine down then, and stand by again.
+    /// Ends, with the reason, once this process may write no more. Shut its engine down then. Stand by again
+    /// unless the reason is [`StoreError::Removed`], after which opening the store would make an empty one.
     pub async fn deposed(&self) -> StoreError {
         self.0.tenure.ended().await
     }

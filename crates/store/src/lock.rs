@@ -3,20 +3,22 @@
 use std::{
     fs::{DirBuilder, File, TryLockError},
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
-use crate::StoreError;
+use crate::{StoreError, gitignore};
 
 const FILE: &str = "lock";
 
-/// Makes the state folder, readable by its owner alone.
+/// Makes the state folder, readable by its owner alone and ignored by git.
 pub(crate) fn make_folder(folder: &Path) -> Result<(), StoreError> {
     let mut builder = DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(folder).map_err(|error| StoreError::io(folder, &error))
+    builder.recursive(true).create(folder).map_err(|error| StoreError::io(folder, &error))?;
+    gitignore::ensure(folder);
+    Ok(())
 }
 
 /// Options for a file that only its owner may read.
@@ -29,7 +31,10 @@ pub(crate) fn private_file() -> std::fs::OpenOptions {
 }
 
 /// The right to write. It lasts until this value, or the process, is gone.
-pub(crate) struct Lock(#[expect(dead_code, reason = "closing the file releases the lock")] File);
+pub(crate) struct Lock {
+    pub(crate) file: File,
+    pub(crate) path: PathBuf,
+}
 
 impl Lock {
     pub(crate) fn take(folder: &Path) -> Result<Self, StoreError> {
@@ -41,7 +46,7 @@ impl Lock {
             match file.try_lock() {
                 Ok(()) => {
                     file.set_len(0).and_then(|()| write!(file, "{}", std::process::id())).map_err(failed)?;
-                    return Ok(Self(file));
+                    return Ok(Self { file, path });
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(25)),
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
@@ -53,6 +58,10 @@ impl Lock {
     fn name(path: &Path) -> String {
         let pid = std::fs::read_to_string(path).ok().and_then(|text| text.parse::<u32>().ok());
         pid.map_or("another process".to_owned(), |pid| format!("process {pid}"))
+    }
+
+    pub(crate) fn is_free(folder: &Path) -> bool {
+        File::open(folder.join(FILE)).is_ok_and(|file| file.try_lock_shared().is_ok())
     }
 
     pub(crate) fn holder(folder: &Path) -> Option<String> {

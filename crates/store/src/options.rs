@@ -14,6 +14,8 @@ use crate::postgres::{Postgres, PostgresConfig, Target};
 use crate::{
     Store, StoreError, Write,
     database::{self, Database},
+    files::OpenFiles,
+    gitignore,
     lock::{self, Lock},
     seal::Sealer,
     sql::Connection,
@@ -170,6 +172,18 @@ impl StoreOptions {
         })
     }
 
+    /// Has git ignore the store's files, if there are any. Opening the store for writing does so too.
+    pub fn ignore_in_git(&self) {
+        if self.file().exists() || self.folder.join("sealing.key").exists() {
+            gitignore::ensure(&self.folder);
+        }
+    }
+
+    /// Whether the state folder's lock can be read, and no process holds it.
+    pub fn is_unlocked(&self) -> bool {
+        Lock::is_free(&self.folder)
+    }
+
     /// Reads the store as one that writes would, and says who holds its lock. It changes nothing.
     #[doc(hidden)]
     pub fn check(&self) -> Result<Option<String>, StoreError> {
@@ -245,7 +259,14 @@ impl StoreOptions {
                 });
             match opened {
                 Err(error @ (StoreError::Away(_) | StoreError::Deposed(_))) if patience(&error, false) => {}
-                opened => return Store::start(opened?, title, tenure, sealer, None),
+                opened => {
+                    let database = opened?;
+                    let tenure = match &title {
+                        Title::Lock(lock) => Tenure::over(OpenFiles::new(self.file(), lock)?),
+                        _ => tenure,
+                    };
+                    return Store::start(database, title, tenure, sealer, None);
+                }
             }
         }
     }

@@ -1,10 +1,13 @@
 //! Whether this process may act, as far as it can tell without asking the database.
 
-use std::{future::poll_fn, pin::pin, task::Poll};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use tokio::{sync::watch, time::Instant};
 
-use crate::StoreError;
+use crate::{StoreError, files::OpenFiles};
+
+/// How often a store that sends and commits nothing looks whether its files are still there.
+const FILE_CHECK: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 enum Standing {
@@ -22,16 +25,43 @@ impl Standing {
 }
 
 #[derive(Clone)]
-pub(crate) struct Tenure(watch::Sender<Standing>);
+pub(crate) struct Tenure {
+    standing: watch::Sender<Standing>,
+    /// The files that it ends with, for a store in a file.
+    files: Option<Arc<OpenFiles>>,
+}
 
 impl Tenure {
     pub(crate) fn new() -> Self {
-        Self(watch::Sender::new(Standing::Held(None)))
+        Self { standing: watch::Sender::new(Standing::Held(None)), files: None }
+    }
+
+    /// One that ends when any of `files` is removed or replaced.
+    pub(crate) fn over(files: OpenFiles) -> Self {
+        Self { files: Some(files.into()), ..Self::new() }
+    }
+
+    /// How it stands, after a look at its files.
+    fn current(&self) -> Standing {
+        if let Some(Err(cause)) = self.files.as_deref().map(OpenFiles::verify) {
+            self.end(cause);
+        }
+        self.standing.borrow().clone()
+    }
+
+    /// Runs `commit` unless the tenure is over. A commit to files that have gone meanwhile does not count.
+    pub(crate) fn commit(&self, commit: impl FnOnce() -> Result<(), StoreError>) -> Result<(), StoreError> {
+        if let Some(cause) = self.ending() {
+            return Err(cause);
+        }
+        let Some(files) = &self.files else { return commit() };
+        let result = files.while_writing(commit);
+        self.ending().map_or(result, Err)
     }
 
     /// What is over stays so.
     fn set(&self, new: Standing) {
-        self.0.send_modify(|old| {
+        self.standing.send_modify(|old| {
             if !matches!(old, Standing::Over(_)) {
                 *old = new;
             }
@@ -52,19 +82,19 @@ impl Tenure {
     }
 
     pub(crate) fn trouble(&self) -> Option<StoreError> {
-        match &*self.0.borrow() {
-            Standing::InDoubt(cause) | Standing::Over(cause) => Some(cause.clone()),
+        match self.current() {
+            Standing::InDoubt(cause) | Standing::Over(cause) => Some(cause),
             held => (!held.is_held()).then(|| StoreError::Away("it has not answered in time".to_owned())),
         }
     }
 
     pub(crate) fn ending(&self) -> Option<StoreError> {
-        if let Standing::Over(cause) = &*self.0.borrow() { Some(cause.clone()) } else { None }
+        if let Standing::Over(cause) = self.current() { Some(cause) } else { None }
     }
 
     async fn until(&self, reached: fn(&Standing) -> bool) {
         drop(
-            self.0
+            self.standing
                 .subscribe()
                 .wait_for(|standing| reached(standing) || matches!(standing, Standing::Over(_)))
                 .await,
@@ -72,15 +102,24 @@ impl Tenure {
     }
 
     pub(crate) async fn ended(&self) -> StoreError {
-        self.until(|_| false).await;
-        self.ending().unwrap_or(StoreError::ReadOnly)
+        loop {
+            if let Some(cause) = self.ending() {
+                return cause;
+            }
+            let over = self.until(|_| false);
+            if self.files.is_some() {
+                drop(tokio::time::timeout(FILE_CHECK, over).await);
+            } else {
+                over.await;
+            }
+        }
     }
 
     /// Drives `work` only at moments when the tenure holds, and drops it once that is over.
     pub(crate) async fn guard<T>(&self, work: impl Future<Output = T>) -> Result<T, StoreError> {
         let mut work = pin!(work);
         loop {
-            let is_held = || self.0.borrow().is_held();
+            let is_held = || self.current().is_held();
             let stretch =
                 poll_fn(
                     |context| {

@@ -29,7 +29,7 @@ enum Request {
 /// What gives the right to write.
 pub(crate) enum Title {
     None,
-    Lock(#[expect(dead_code, reason = "dropping it releases the lock")] Lock),
+    Lock(Lock),
     /// A lease, which each commit renews. One is made at least this often.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "only PostgreSQL has leases"))]
     Lease(Duration),
@@ -149,7 +149,7 @@ impl Desk {
     fn commit(&mut self) {
         let was_stuck = self.stuck.is_some();
         let batch = self.stuck.take().unwrap_or_else(|| std::mem::take(&mut self.next));
-        let result = self.tenure.ending().map_or_else(|| self.database.commit(&batch.writes), Err);
+        let result = self.tenure.commit(|| self.database.commit(&batch.writes));
         match &result {
             Err(away @ StoreError::Away(_)) => {
                 if !was_stuck {

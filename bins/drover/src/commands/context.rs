@@ -1,12 +1,13 @@
 //! Where a command's work is done: in its own process, or by a supervisor.
 
-use std::{cell::OnceCell, rc::Rc};
+use std::{cell::OnceCell, path::Path, rc::Rc};
 
 use anyhow::Result;
 use drover_actors::{
     Builder, Engine, Error, Event, Events, Export, Fleet, FleetFilter, OperationFilter, Store, StoreError,
+    StoreOptions,
 };
-use drover_api::{Client, EventStream};
+use drover_api::{Client, ClientError, EventStream};
 use drover_core::{Operation, Redactor, Secret, Stack};
 use drover_http::Trust;
 use drover_plan::{Diagnostics, Location};
@@ -40,6 +41,15 @@ pub(super) struct Context {
 /// The store whose lock this process has taken.
 pub(super) type Taken = Rc<OnceCell<Store>>;
 
+/// The supervisor that listens in `folder`, if one does.
+fn local_supervisor(folder: &Path) -> Result<Option<Client>, ClientError> {
+    match Client::local(folder) {
+        // In a read-only folder, the socket that a dead supervisor left refuses as a live one's would.
+        Err(_) if StoreOptions::new(folder).is_unlocked() => Ok(None),
+        found => found,
+    }
+}
+
 impl Context {
     /// Takes the supervisor that `--addr` names, or else the one in the state folder, or else none.
     /// A command that `changes` resources never rests on a guess at which that is.
@@ -66,7 +76,7 @@ impl Context {
             };
             let may_guess = !changes && global.config.as_ref().is_none_or(|file| file.exists());
             let folder = layers.as_ref().map_or_else(|_| may_guess.then(guess), Layers::state_dir);
-            match (folder.map(|folder| Client::local(&folder)).transpose()?.flatten(), layers) {
+            match (folder.map(|folder| local_supervisor(&folder)).transpose()?.flatten(), layers) {
                 (Some(client), Ok(_)) => Backend::Supervisor(client),
                 (Some(client), Err(_)) => {
                     note(format_args!(
@@ -89,6 +99,7 @@ impl Context {
 
     /// An engine of this process. Only one that `writes` takes the store's lock.
     pub(super) fn engine(&self, config: &Config, writes: bool) -> Result<Builder> {
+        config.store.ignore_in_git();
         let store = if writes { self.take(config)? } else { config.store.open_read_only()? };
         Ok(config.engine(store, &self.pools).redactor(self.redactor.clone()))
     }
@@ -102,6 +113,16 @@ impl Context {
             }
             opened => Ok(opened.inspect(|store| drop(self.taken.set(store.clone())))?),
         }
+    }
+
+    /// Ends once the files of the store that this process writes are removed or replaced.
+    pub(super) async fn store_removed(&self) -> StoreError {
+        if let Some(store) = self.taken.get()
+            && let removed @ StoreError::Removed(_) = store.deposed().await
+        {
+            return removed;
+        }
+        std::future::pending().await
     }
 
     pub(super) async fn reader(&self, config: &Config) -> Result<Engine> {

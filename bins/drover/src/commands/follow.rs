@@ -24,6 +24,8 @@ impl Context {
         let (mut progress, mut stopping) = (Progress::new(plan, self.json), false);
         loop {
             tokio::select! {
+                biased;
+                removed = self.store_removed() => return Err(removed.into()),
                 event = run.next_event() => match event {
                     Some(event) => progress.show(&event),
                     None => break,

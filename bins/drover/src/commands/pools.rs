@@ -67,6 +67,7 @@ impl Context {
         let outcome = loop {
             tokio::select! {
                 biased;
+                removed = self.store_removed() => return Err(removed.into()),
                 Ok(Some(event)) = feed.next() => {
                     if let Some(address) = event.address.as_ref().filter(|_| !self.json && concerns(&event, &scale.pool)) {
                         say(format_args!("{address}: {}", render::events::words(&event.kind)));

@@ -41,7 +41,7 @@ impl Source<'_> {
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
 /// Supervises until SIGTERM or Ctrl-C, and then gives applies `drain` to finish. With a shared store it
-/// stands by whenever it does not lead. `leading` is told the page's address. Returns the store, if it ends as the leader.
+/// stands by whenever it does not lead; with a file, it fails once that is removed. `leading` is told the page's address. Returns the store, if it ends as the leader.
 pub(super) async fn run(
     source: Source<'_>,
     drain: Duration,
@@ -70,6 +70,10 @@ pub(super) async fn run(
         let store = if let Some(store) = opened.take() { Some(store) } else { supervisor.stand_by().await? };
         let Some(store) = store else { break None };
         match supervisor.lead(&store, drain, &leading).await.inspect_err(|_| store.close())? {
+            Some(cause) if !supervisor.config.store.is_shared() => {
+                store.close();
+                return Err(cause.into());
+            }
             Some(cause) => tracing::warn!("{cause}"),
             None => break Some(store),
         }

@@ -8,6 +8,8 @@ use std::{
 use drover_core::{Quota, Usage};
 use tokio::{sync::Notify, time::Instant};
 
+use crate::delay;
+
 /// Who goes first when the budget is short.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -27,6 +29,8 @@ pub struct Budget {
     /// Requests of one priority queue here, so that only the first of each watches the bucket.
     lanes: [tokio::sync::Mutex<()>; 3],
     changed: Notify,
+    /// The API that it is for, in messages.
+    pub(crate) api: String,
 }
 
 #[derive(Debug)]
@@ -43,6 +47,8 @@ struct State {
     throttled: u64,
     /// Whether the bucket mirrors a quota that the server has reported.
     mirrored: bool,
+    /// Since when every request has had to wait for the bucket.
+    short_since: Option<Instant>,
 }
 
 impl Budget {
@@ -61,8 +67,14 @@ impl Budget {
             failed: 0,
             throttled: 0,
             mirrored: false,
+            short_since: None,
         };
-        Self { state: Mutex::new(state), lanes: Default::default(), changed: Notify::new() }
+        Self {
+            state: Mutex::new(state),
+            lanes: Default::default(),
+            changed: Notify::new(),
+            api: String::new(),
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -89,6 +101,7 @@ impl Budget {
         self.state().waiting[lane] += 1;
         let _waiting = Waiting(self, lane);
         let _turn = self.lanes[lane].lock().await;
+        let mut shortage = None;
         loop {
             let changed = self.changed.notified();
             let short_for = {
@@ -99,8 +112,15 @@ impl Budget {
                     state.tokens -= 1.0;
                     state.in_flight += 1;
                     state.sent[lane] += 1;
+                    if shortage.is_none() && state.tokens >= 1.0 {
+                        state.short_since = None;
+                    }
                     return Permit(self);
                 } else {
+                    let age = state.short_since.get_or_insert_with(Instant::now).elapsed();
+                    shortage.get_or_insert_with(|| {
+                        delay(format_args!("the request budget of {} to refill", self.api), age)
+                    });
                     Some(Duration::from_secs_f64((1.0 - state.tokens) / state.per_second))
                 }
             };

@@ -6,7 +6,7 @@ use drover_core::{ErrorClass, Problem, ProviderError, Quota, Usage};
 use http::{HeaderValue, StatusCode};
 use tokio::time::Instant;
 
-use crate::{Budget, Request, Response, Transport, TransportError, trace};
+use crate::{Budget, Request, Response, Transport, TransportError, delay, trace};
 
 /// How one API reports errors and quota.
 pub trait Dialect: Send + Sync + 'static {
@@ -96,9 +96,10 @@ impl Client {
         base: String,
         transport: Arc<dyn Transport>,
         dialect: impl Dialect,
-        budget: Budget,
+        mut budget: Budget,
         timeout: Duration,
     ) -> Self {
+        budget.api.clone_from(&base);
         Self { base, transport, dialect: Box::new(dialect), budget, timeout, expects_json: false }
     }
 
@@ -120,6 +121,8 @@ impl Client {
     /// when it certainly changed nothing.
     pub async fn call(&self, request: &Request) -> Result<Response, Failure> {
         let (mut faults, mut throttles) = (0, 0);
+        let began = Instant::now();
+        let mut retrying = None;
         loop {
             let mut failure = match self.attempt(request).await {
                 Ok(response) => return Ok(response),
@@ -130,6 +133,11 @@ impl Client {
             }
             // Above 504 are Proxmox's codes for a dead node, which takes seconds to fail each time.
             let passing = failure.status.is_none_or(|status| status.as_u16() <= 504);
+            let reason = match failure.status {
+                Some(status) => format!("{}, which answers {status} and is tried again", self.base),
+                None => format!("{}, which gave no answer and is tried again", self.base),
+            };
+            retrying.replace(delay(reason, began.elapsed()));
             match failure.error.class {
                 ErrorClass::Throttled if throttles < Self::THROTTLED_TRIES => throttles += 1,
                 ErrorClass::Unavailable if request.is_read() && passing && faults + 1 < Self::READ_TRIES => {
@@ -149,6 +157,8 @@ impl Client {
         let permit = self.budget.acquire(request.priority).await;
         tracing::trace!("{method} {}{target} {}", self.base, trace::request_body(&request.body));
         let began = Instant::now();
+        let _delay =
+            (!request.is_long_poll).then(|| delay(format_args!("{} to answer", self.base), Duration::ZERO));
         let response: Response = tokio::time::timeout(self.timeout, self.transport.send(wire))
             .await
             .unwrap_or_else(|_| Err(TransportError::Broken(format!("no answer within {:?}", self.timeout))))

@@ -6,6 +6,7 @@
 mod budget;
 mod client;
 mod contact;
+mod delay;
 mod memo;
 mod request;
 mod tls;
@@ -15,6 +16,7 @@ mod transport;
 pub use ::{bytes, http};
 pub use budget::{Budget, Priority};
 pub use client::{Client, Dialect, Failure, base_url, credential};
+pub use delay::delay;
 #[doc(hidden)]
 pub use memo::Memo;
 pub use request::{Request, Response, segment};

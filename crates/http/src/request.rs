@@ -17,6 +17,7 @@ pub struct Request {
     headers: HeaderMap,
     pub(crate) body: Body,
     pub(crate) priority: Priority,
+    pub(crate) is_long_poll: bool,
 }
 
 #[derive(Clone)]
@@ -37,6 +38,7 @@ impl Request {
             headers: HeaderMap::new(),
             body: Body::None,
             priority,
+            is_long_poll: false,
         }
     }
 
@@ -83,6 +85,18 @@ impl Request {
     /// Whether it only reads.
     pub fn is_read(&self) -> bool {
         self.method == Method::GET
+    }
+
+    /// Says that the server holds it back on purpose, until it has news. Its slowness is then no delay to report.
+    #[must_use]
+    pub fn long_poll(mut self) -> Self {
+        self.is_long_poll = true;
+        self
+    }
+
+    /// Whether its query has the parameter `key`.
+    pub fn has_query(&self, key: &str) -> bool {
+        self.query.iter().any(|(own, _)| own == key)
     }
 
     /// Its path and query.

@@ -53,6 +53,7 @@ impl Api {
         let request = self.region.iter().fold(request, |request, region| request.query("region", region));
         let request =
             self.headers.iter().cloned().fold(request, |request, (name, value)| request.header(name, value));
+        let request = if request.has_query("wait") { request.long_poll() } else { request };
         self.client.call(&request).await
     }
 

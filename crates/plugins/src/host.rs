@@ -21,7 +21,9 @@ use crate::{
     Analyzer, Failure, Logger, Outcome, PluginKind, Resolved, ResourceProvider, Source,
     instance::{Instance, Setup},
     interface::Role,
-    locate, setup,
+    locate,
+    process::delay,
+    setup,
 };
 
 /// At a close, how long plugins get to cancel, and then how long calls get to end.
@@ -249,13 +251,25 @@ impl Host {
 
     /// Loads a provider. Each load is an instance of its own, which starts with its first call.
     pub fn provider(&self, request: Request) -> Result<LoadedProvider, Failure> {
-        let setup: Setup<_> = |plugin, request, address| setup::provider(plugin, request, address).boxed();
+        let setup: Setup<_> = |plugin, request, address| {
+            async move {
+                let _delay = delay(&request.name, "take its settings");
+                setup::provider(plugin, request, address).await
+            }
+            .boxed()
+        };
         self.load(PluginKind::Resource, request, &self.0.sources.providers, setup).map(LoadedProvider)
     }
 
     /// Loads an analyzer, likewise.
     pub fn analyzer(&self, request: Request) -> Result<LoadedAnalyzer, Failure> {
-        let setup: Setup<_> = |plugin, request, address| setup::analyzer(plugin, request, address).boxed();
+        let setup: Setup<_> = |plugin, request, address| {
+            async move {
+                let _delay = delay(&request.name, "take its settings");
+                setup::analyzer(plugin, request, address).await
+            }
+            .boxed()
+        };
         self.load(PluginKind::Analyzer, request, &self.0.sources.analyzers, setup).map(LoadedAnalyzer)
     }
 
@@ -286,6 +300,7 @@ impl Host {
     /// once their processes have gone, however often it is called.
     pub async fn close(&self) {
         let close = async || {
+            let _delay = delay("host", "end its plugins");
             let members = self.0.members.lock().unwrap_or_else(PoisonError::into_inner).take();
             let members: Vec<_> = members.iter().flatten().filter_map(Weak::upgrade).collect();
             cancel(&members, LAST_WORDS).await.iter().for_each(|failure| tracing::debug!("{failure}"));

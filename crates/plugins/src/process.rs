@@ -20,6 +20,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
+use tracing::Span;
 
 use crate::{Failure, PluginKind, locate::is_executable, values::PROJECT};
 
@@ -123,6 +124,11 @@ fn command(
     Ok(command)
 }
 
+/// Marks a wait for the plugin `name` to do `what`, until the span is dropped. The `drover` command reports long ones.
+pub(crate) fn delay(name: &str, what: &str) -> Span {
+    tracing::trace_span!(target: "delay", parent: None, "delay", reason = %format_args!("the plugin {name} to {what}"))
+}
+
 /// The last lines that it has printed.
 #[derive(Clone, Default)]
 struct Tail(Arc<Mutex<VecDeque<String>>>);
@@ -136,6 +142,7 @@ impl Tail {
         mut port: Option<oneshot::Sender<u16>>,
     ) {
         let (Some(mut pipe), mut bytes) = (pipe.map(BufReader::new), Vec::new()) else { return };
+        let mut starting = port.is_some().then(|| delay(&plugin, "start"));
         while matches!((&mut pipe).take(LONGEST_LINE).read_until(b'\n', &mut bytes).await, Ok(1..)) {
             let line = String::from_utf8_lossy(&bytes).trim().to_owned();
             bytes.clear();
@@ -143,6 +150,7 @@ impl Tail {
                 line.parse().ok().filter(|number| *number > 0).and_then(|number| Some((number, port.take()?)))
             {
                 port.send(number).unwrap_or_default();
+                starting.take();
             } else if !line.is_empty() {
                 tracing::debug!(plugin, "{line}");
                 let mut lines = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -7,6 +7,7 @@ use tempfile::TempPath;
 use crate::{
     Store, StoreError, StoreOptions,
     database::{self, Database},
+    delay::delay,
     lock::{self, Lock},
     options::{Seized, apart},
     schema::{self, TABLES},
@@ -62,6 +63,7 @@ impl StoreOptions {
             ))
         };
         let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let _delay = delay(format_args!("the store at {self} to be copied"));
         let made = apart(|| match self.reader()? {
             _ if path.exists() => Err(exists()),
             mut from => match schema::format(&mut *from)? {
@@ -98,7 +100,10 @@ impl StoreOptions {
             let mut database =
                 Database::for_writing(Box::new(Sqlite::private(&path)?), sealer.clone(), u32::MAX)?;
             database.snapshot()?;
-            Ok(Staged { store: Store::start(database, Title::None, Tenure::new(), sealer, None)?, path })
+            Ok(Staged {
+                store: Store::start(database, Title::None, Tenure::new(), sealer, self, true)?,
+                path,
+            })
         };
         stage().map_err(|error| if let StoreError::Damaged(cause) = error { unusable(&cause) } else { error })
     }
@@ -114,13 +119,14 @@ impl StoreOptions {
             ))),
         };
         apart(|| {
-            let seize = || self.seize(&vet, &mut |_, may_lapse| may_lapse);
+            let seize = || self.seize(&vet, &mut self.wait_for_lapse());
             let mut seized: Seized = match seize() {
                 Err(StoreError::Damaged(_)) if force && !self.is_shared() => {
                     self.set_aside().and_then(|()| seize())
                 }
                 seized => seized,
             }?;
+            let _delay = delay(format_args!("the backup to be copied to {self}"));
             copy(&mut Sqlite::for_reading(&staged.path)?, &mut *seized.0)
         })
     }

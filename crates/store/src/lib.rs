@@ -5,6 +5,7 @@
 
 mod backup;
 mod database;
+mod delay;
 mod error;
 mod files;
 #[cfg(feature = "fault-injection")]
@@ -74,10 +75,11 @@ impl Store {
         title: Title,
         tenure: Tenure,
         sealer: Arc<Sealer>,
-        read_only: Option<StoreOptions>,
+        options: &StoreOptions,
+        is_writable: bool,
     ) -> Result<Self, StoreError> {
-        let backend = Backend::Thread(Writer::start(database, title, tenure.clone())?);
-        Ok(Self::of(backend, sealer, tenure, read_only))
+        let backend = Backend::Thread(Writer::start(database, title, tenure.clone(), options.awaited())?);
+        Ok(Self::of(backend, sealer, tenure, (!is_writable).then(|| options.clone())))
     }
 
     fn of(backend: Backend, sealer: Arc<Sealer>, tenure: Tenure, read_only: Option<StoreOptions>) -> Self {

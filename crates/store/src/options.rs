@@ -14,6 +14,7 @@ use crate::postgres::{Postgres, PostgresConfig, Target};
 use crate::{
     Store, StoreError, Write,
     database::{self, Database},
+    delay::delay,
     files::OpenFiles,
     gitignore,
     lock::{self, Lock},
@@ -138,7 +139,26 @@ impl StoreOptions {
     /// Opens the store for writing, making it if need be, and takes its lock. That ends with the
     /// process however that ends: at once for a file, and with its lease in a database.
     pub fn open(&self) -> Result<Store, StoreError> {
-        apart(|| self.open_with(&mut |_, may_lapse| may_lapse))
+        apart(|| self.open_with(&mut self.wait_for_lapse()))
+    }
+
+    /// What a caller of this store waits for, in messages.
+    pub(crate) fn awaited(&self) -> String {
+        format!("the store at {self} to answer")
+    }
+
+    /// The patience of a command: it waits only for a lease that may be running out. Until it is dropped, it
+    /// reports what it is waiting for.
+    pub(crate) fn wait_for_lapse(&self) -> impl FnMut(&StoreError, bool) -> bool {
+        let span = delay(self.awaited());
+        move |cause, may_lapse| {
+            let reason = match cause {
+                StoreError::Locked(holder) => format!("the store's lock, which {holder} has, to run out"),
+                _ => self.awaited(),
+            };
+            span.record("reason", tracing::field::display(reason));
+            may_lapse
+        }
     }
 
     /// As [`StoreOptions::open`], but waits while another leads or the database is away. It tells `waiting` why, at each look.
@@ -160,6 +180,7 @@ impl StoreOptions {
 
     /// Opens the store for reading. It takes no lock, and a store that does not exist reads as empty.
     pub fn open_read_only(&self) -> Result<Store, StoreError> {
+        let _delay = delay(self.awaited());
         apart(|| {
             let sealer = self.sealer();
             Store::start(
@@ -167,7 +188,8 @@ impl StoreOptions {
                 Title::None,
                 Tenure::new(),
                 sealer,
-                Some(self.clone()),
+                self,
+                false,
             )
         })
     }
@@ -187,6 +209,7 @@ impl StoreOptions {
     /// Reads the store as one that writes would, and says who holds its lock. It changes nothing.
     #[doc(hidden)]
     pub fn check(&self) -> Result<Option<String>, StoreError> {
+        let _delay = delay(self.awaited());
         apart(|| self.vet(&mut *self.reader()?, &self.sealer()))?;
         self.holder()
     }
@@ -265,7 +288,7 @@ impl StoreOptions {
                         Title::Lock(lock) => Tenure::over(OpenFiles::new(self.file(), lock)?),
                         _ => tenure,
                     };
-                    return Store::start(database, title, tenure, sealer, None);
+                    return Store::start(database, title, tenure, sealer, self, true);
                 }
             }
         }

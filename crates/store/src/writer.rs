@@ -12,7 +12,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{StoreError, Write, database::Database, lock::Lock, tenure::Tenure};
+use crate::{StoreError, Write, database::Database, delay::delay, lock::Lock, tenure::Tenure};
 
 const QUEUE: usize = 1024;
 /// The pause between two tries of a commit while the database is away.
@@ -41,10 +41,17 @@ pub(crate) struct Writer {
     room: Arc<Semaphore>,
     thread: Mutex<Option<JoinHandle<()>>>,
     tenure: Tenure,
+    /// What its callers wait for, in messages.
+    awaited: String,
 }
 
 impl Writer {
-    pub(crate) fn start(database: Database, title: Title, tenure: Tenure) -> Result<Self, StoreError> {
+    pub(crate) fn start(
+        database: Database,
+        title: Title,
+        tenure: Tenure,
+        awaited: String,
+    ) -> Result<Self, StoreError> {
         let ((queue, requests), own) = (crossbeam_channel::unbounded(), tenure.clone());
         let thread = std::thread::Builder::new().name("drover-store".to_owned()).spawn(move || {
             let beat = if let Title::Lease(beat) = title { Some(beat) } else { None };
@@ -55,7 +62,7 @@ impl Writer {
             drop((desk, title));
         });
         let thread = thread.map_err(|error| StoreError::Failed(error.to_string()))?;
-        Ok(Self { queue, room: Semaphore::new(QUEUE).into(), thread: Some(thread).into(), tenure })
+        Ok(Self { queue, room: Semaphore::new(QUEUE).into(), thread: Some(thread).into(), tenure, awaited })
     }
 
     fn stopped(&self) -> StoreError {
@@ -63,6 +70,7 @@ impl Writer {
     }
 
     pub(crate) async fn commit(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        let _delay = delay(&self.awaited);
         let (place, (reply, result)) =
             (self.room.clone().acquire_owned().await.map_err(|_| self.stopped())?, oneshot::channel());
         drop(self.queue.send(Request::Commit(writes, (reply, place))));
@@ -73,6 +81,7 @@ impl Writer {
         &self,
         query: impl Fn(&mut Database) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
+        let _delay = delay(&self.awaited);
         let (reply, result) = oneshot::channel();
         // A connection that has broken while it was idle shows only when it is used.
         let twice = move |database: &mut Database| match query(database) {
@@ -85,6 +94,7 @@ impl Writer {
 
     /// Gives what is queued one try, and waits until the lock is free.
     pub(crate) fn stop(&self) {
+        let _delay = delay(&self.awaited);
         drop(self.queue.send(Request::Stop));
         drop(self.thread.lock().unwrap_or_else(PoisonError::into_inner).take().map(JoinHandle::join));
     }

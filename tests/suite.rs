@@ -2,7 +2,7 @@
 //!
 //! Most drive the actors and the real clients against in-process simulators, on virtual time.
 //! `plugins` do so on real time, since plugins have a thread of their own.
-//! `api`, `bad_input`, `cli`, `doctor`, `interop`, `kill` and `supervisor` run the real binary over sockets.
+//! `api`, `bad_input`, `cli`, `doctor`, `interop`, `kill`, `limits`, `saved_plans` and `supervisor` run the real binary over sockets.
 #![allow(clippy::unwrap_used, unreachable_pub)]
 
 mod actors;
@@ -29,6 +29,7 @@ mod proxmox;
 mod recovery;
 mod released;
 mod resume;
+mod saved_plans;
 mod stacks;
 mod store;
 mod supervisor;

@@ -105,7 +105,7 @@ pub(crate) enum Command {
     },
     /// List the resources at every provider, managed or not
     Ls(LsArgs),
-    /// Show one resource
+    /// Show one resource, or what a saved plan will do
     Show(ShowArgs),
     /// List past operations, or show one's journal
     Ops(OpsArgs),
@@ -344,7 +344,8 @@ pub(crate) struct ReleaseArgs {
 
 #[derive(Args)]
 pub(crate) struct ShowArgs {
-    /// An address such as `web[0]` or `shop/web[0]`, a name, or an ID
+    /// An address such as `web[0]` or `shop/web[0]`, a name or an ID; or a file from `drover plan --out`
+    #[arg(value_name = "RESOURCE_OR_PLAN")]
     pub(crate) resource: String,
     #[command(flatten)]
     pub(crate) scope: Scope,

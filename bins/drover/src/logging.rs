@@ -6,7 +6,7 @@ use drover_core::{
     Redactor,
     text::{printable, printable_json},
 };
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, Layer, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::cli::{Cli, Command, LogFormat};
 
@@ -26,15 +26,19 @@ pub(crate) fn install(Cli { command, global }: &Cli, redactor: Redactor) {
         filter += ",drover_http=trace";
     }
     let json = global.log_format == LogFormat::Json || (supervising && global.json);
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::builder().parse_lossy(filter))
-        .with_ansi(false)
-        .with_writer(move || Line { text: Vec::new(), redactor: redactor.clone(), json });
-    if json {
-        log.json().flatten_event(true).with_span_list(false).init()
+    let delays = crate::delays::layer(redactor.clone(), supervising || json);
+    let log = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(move || Line {
+        text: Vec::new(),
+        redactor: redactor.clone(),
+        json,
+    });
+    let log = if json {
+        log.json().flatten_event(true).with_span_list(false).boxed()
     } else {
-        log.with_target(false).init()
-    }
+        log.with_target(false).boxed()
+    };
+    let log = log.with_filter(EnvFilter::builder().parse_lossy(filter));
+    tracing_subscriber::registry().with(log).with(delays).init();
 }
 
 /// One event, held until it is whole so that no secret is split between two writes.

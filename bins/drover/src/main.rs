@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod config;
+mod delays;
 mod logging;
 mod providers;
 mod render;

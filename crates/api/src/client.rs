@@ -3,18 +3,20 @@
 use std::{collections::BTreeMap, io, path::Path, sync::Arc, time::Duration};
 
 use drover_actors::{
-    Diagnostics, Event, Export, Fleet, FleetFilter, Item, OperationFilter, RunStatus, Status, Wait,
+    Diagnostics, Event, Export, Fleet, FleetFilter, Item, OperationFilter, Plan, RunStatus, Status, Wait,
 };
 use drover_core::{Check, ErrorClass, Operation, ProviderError, Secret, Stack};
-use drover_http::{Trust, USER_AGENT, is_loopback, root_cause};
+use drover_http::{Trust, USER_AGENT, delay, is_loopback, root_cause};
 use drover_pools::{PoolStatus, Scale};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 use url::Url;
 
 use crate::{
+    extract::MAX_BODY,
     socket::SocketPath,
-    wire::{Leave, PlanRequest, Refusal, STALE_PROVIDERS, SavedPlan},
+    wire::{Delay, Leave, PlanRequest, Refusal, STALE_PROVIDERS, SavedPlan},
 };
 
 /// A stream sends a comment every 15 seconds, so this much silence means that it is dead.
@@ -61,6 +63,8 @@ impl Client {
     /// The supervisor that is listening in this state folder, if one is.
     pub fn local(folder: &Path) -> Result<Option<Self>, ClientError> {
         let name = format!("the supervisor in {}", folder.display());
+        // Connecting blocks once the queue of a frozen supervisor is full.
+        let _delay = delay(format_args!("{name} to accept a connection"), Duration::ZERO);
         let socket = SocketPath::in_folder(folder)
             .and_then(|socket| std::os::unix::net::UnixStream::connect(&socket.path).map(|_| socket));
         match socket {
@@ -156,6 +160,11 @@ impl Client {
         self.call(self.request(Method::GET, "status", ())).await
     }
 
+    /// What it is waiting for.
+    pub async fn delays(&self) -> Result<Vec<Delay>, ClientError> {
+        self.call(self.request(Method::GET, "delays", ())).await
+    }
+
     /// The resources that `filter` selects.
     pub async fn fleet(&self, filter: &FleetFilter) -> Result<Fleet, ClientError> {
         let (response, mut fleet) =
@@ -222,13 +231,29 @@ impl Client {
         self.call(self.request(Method::POST, "settlements", ()).json(settlement)).await
     }
 
-    /// A plan that can be applied.
-    pub async fn plan(&self, request: &PlanRequest) -> Result<SavedPlan, ClientError> {
+    /// A plan that can be applied: the text of a [`SavedPlan`], as the supervisor wrote it.
+    pub async fn plan(&self, request: &PlanRequest) -> Result<String, ClientError> {
         let body = serde_json::to_vec(request).unwrap_or_default();
-        if body.len() > crate::extract::MAX_BODY {
+        if body.len() > MAX_BODY {
             return Err(ClientError::Said("the manifest and the files that it names pass a supervisor's limit of 32 MiB; split it into stacks".to_owned()));
         }
-        self.call(self.request(Method::POST, "plans", ()).body(body)).await
+        let response = self.send(self.request(Method::POST, "plans", ()).body(body)).await?;
+        response.text().await.map_err(|error| lost(&self.name, &error))
+    }
+
+    /// What the saved plan `text` will do. It is refused if its readable part says something else.
+    pub async fn check_plan(&self, text: &str) -> Result<Plan, ClientError> {
+        let body = if text.len() <= MAX_BODY {
+            text.to_owned()
+        } else {
+            // Most of a saved plan is indentation.
+            serde_json::from_str::<Value>(text).unwrap_or_default().to_string()
+        };
+        if body.len() > MAX_BODY {
+            let cause = "this plan passes a supervisor's limit of 32 MiB; apply its manifest with `-f`, or split it into stacks";
+            return Err(ClientError::Said(cause.to_owned()));
+        }
+        self.call(self.request(Method::POST, "plans/check", ()).body(body)).await
     }
 
     /// Hands `plan` over, and answers once it is accepted. Dropping the future before that calls it off.

@@ -5,6 +5,7 @@
 
 mod auth;
 mod client;
+mod connections;
 mod extract;
 mod metrics;
 mod openapi;
@@ -21,5 +22,6 @@ mod wire;
 pub use client::{Client, ClientError, EventStream};
 pub use server::{Bound, Server};
 pub use settings::{ApiConfig, Tcp};
+pub use wire::Delay;
 #[doc(hidden)]
 pub use wire::{PlanRequest, SavedPlan};

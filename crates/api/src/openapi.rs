@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_actors::{Event, Export, FleetFilter, Item, OperationFilter, RunStatus, Status, Wait};
+use drover_actors::{Event, Export, FleetFilter, Item, OperationFilter, Plan, RunStatus, Status, Wait};
 use drover_core::{Check, Operation};
 use drover_pools::{PoolStatus, Scale};
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     probes::Probe,
-    wire::{Leave, PlanRequest, Refusal, STALE_PROVIDERS, SavedPlan},
+    wire::{Delay, Leave, PlanRequest, Refusal, STALE_PROVIDERS, SavedPlan},
 };
 
 struct Document {
@@ -71,6 +71,11 @@ pub(crate) fn document() -> Value {
     api.add_text("get /metrics", "metrics", "Metrics in Prometheus's text format.", "text/plain");
     api.add::<Value>("get /v1/openapi.json", "openapi", "This document.");
     api.add::<Status>("get /v1/status", "status", "How the actors and the providers are doing.");
+    api.add::<Vec<Delay>>(
+        "get /v1/delays",
+        "listDelays",
+        "What it has been waiting for, for more than a few seconds.",
+    );
 
     let resources =
         api.add::<Vec<Item>>("get /v1/resources", "listResources", "Every resource, managed or not.");
@@ -92,6 +97,11 @@ pub(crate) fn document() -> Value {
     api.add::<SavedPlan>("post /v1/plans", "plan", "A plan, which can be applied as it is.")["requestBody"] =
         request;
     let request = json!({"required": true, "content": api.content::<SavedPlan>()});
+    api.add::<Plan>(
+        "post /v1/plans/check",
+        "checkPlan",
+        "What a saved plan will do, from its sealed part.",
+    )["requestBody"] = request.clone();
     let apply = api.add::<RunStatus>(
         "post /v1/applies",
         "apply",

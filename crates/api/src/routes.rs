@@ -14,18 +14,19 @@ use axum::{
     routing::{get, post},
 };
 use drover_actors::{
-    Canceller, Engine, Error, Event, Export, FleetFilter, Item, OperationFilter, Run, RunStatus, Status,
+    Canceller, Engine, Error, Event, Export, FleetFilter, Item, OperationFilter, Plan, Run, RunStatus, Status,
 };
 use drover_core::{Check, Operation};
 use drover_pools::{PoolStatus, Pools};
 use futures_util::{Stream, StreamExt, stream::unfold};
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     extract::{self, MAX_BODY, Query},
     metrics, openapi, page, probes,
-    wire::{Leave, PlanRequest, Refusal, STALE_PROVIDERS},
+    wire::{Delay, Leave, PlanRequest, Refusal, STALE_PROVIDERS},
 };
 
 /// How many operations are listed unless the caller says.
@@ -40,10 +41,12 @@ pub(crate) fn router(engine: Engine, pools: Option<Pools>, stop: CancellationTok
         .route("/metrics", get(metrics::serve))
         .route("/v1/openapi.json", get(async || Json(openapi::document())))
         .route("/v1/status", get(status))
+        .route("/v1/delays", get(delays))
         .route("/v1/resources", get(resources))
         .route("/v1/export", get(export))
         .route("/v1/doctor", post(doctor))
         .route("/v1/plans", post(plan))
+        .route("/v1/plans/check", post(check_plan))
         .route("/v1/applies", get(applies).post(apply))
         .route("/v1/applies/{id}", get(one_apply))
         .route("/v1/applies/{id}/events", get(apply_events))
@@ -80,6 +83,10 @@ fn invalid(cause: impl ToString) -> Refusal {
 
 async fn status(State(engine): State<Engine>) -> Json<Status> {
     Json(engine.status())
+}
+
+async fn delays(source: Option<Extension<watch::Receiver<Vec<Delay>>>>) -> Json<Vec<Delay>> {
+    Json(source.map(|delays| delays.borrow().clone()).unwrap_or_default())
 }
 
 async fn resources(State(engine): State<Engine>, Query(filter): Query<FleetFilter>) -> Reply<Response> {
@@ -137,6 +144,16 @@ async fn plan(State(engine): State<Engine>, request: Request) -> Reply<Response>
     .await
 }
 
+/// The saved plan in the request's body.
+async fn load_plan(engine: Engine, request: Request) -> Reply<Plan> {
+    let body = extract::body(request, MAX_BODY).await?;
+    compute(move || Ok(engine.load_plan(&String::from_utf8_lossy(&body))?)).await
+}
+
+async fn check_plan(State(engine): State<Engine>, request: Request) -> Reply<Json<Plan>> {
+    Ok(Json(load_plan(engine, request).await?))
+}
+
 /// Calls off an apply whose caller has gone before hearing that it was accepted.
 struct Unaccepted(Option<Canceller>);
 
@@ -151,8 +168,7 @@ async fn apply(
     Query(leave): Query<Leave>,
     request: Request,
 ) -> Reply<Response> {
-    let (body, loader) = (extract::body(request, MAX_BODY).await?, engine.clone());
-    let plan = compute(move || Ok(loader.load_plan(&String::from_utf8_lossy(&body))?)).await?;
+    let plan = load_plan(engine.clone(), request).await?;
     if let Some(doomed) = plan.destructive().next().filter(|_| !leave.allow_destroy) {
         let cause = format!(
             "this would delete `{}` and the data there, so nothing was done; add `allow_destroy=true` if that is meant",

@@ -8,18 +8,23 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, middleware};
+use axum::{Extension, Router, middleware};
 use drover_actors::Engine;
 use drover_pools::Pools;
-use hyper::server::conn::http1;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, TcpStream, UnixListener},
-    sync::{Semaphore, watch},
+    net::{TcpListener, TcpStream, UnixListener, UnixStream},
+    sync::watch,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{
@@ -27,10 +32,14 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use crate::{Tcp, auth, page, routes, socket::SocketPath, standby};
+use crate::{
+    Delay, Tcp, auth,
+    connections::{self, Connection, Connections},
+    page, routes,
+    socket::SocketPath,
+    standby,
+};
 
-/// Connections on each listener. It leaves descriptors for the providers under the usual limit of 1,024.
-const MAX_CONNECTIONS: usize = 256;
 /// For a TLS handshake, and for the head of each request.
 const GREETING: Duration = Duration::from_secs(10);
 /// What a connection buffers each way, which is all that a slow reader can cost.
@@ -96,6 +105,17 @@ impl Server {
         Self { router, gate: None, socket: None, tasks: TaskTracker::new(), stop, _stop_when_dropped }
     }
 
+    /// Has `GET /v1/delays` answer with the latest of `delays`. Call it before listening.
+    #[must_use]
+    pub fn with_delays(mut self, delays: watch::Receiver<Vec<Delay>>) -> Self {
+        self.router = self.router.clone().layer(Extension(delays));
+        self
+    }
+
+    fn limited_router(&self) -> Router {
+        self.router.clone().layer(middleware::from_fn(connections::limit))
+    }
+
     /// Listens on `drover.sock` in the state folder, for this user and root. The caller must hold the
     /// store's lock, since a socket that is there already is taken for a dead process's.
     pub fn listen_locally(&mut self, folder: &Path) -> io::Result<()> {
@@ -106,17 +126,18 @@ impl Server {
         let owner = socket.path.metadata()?.uid();
         let own = identity(&socket);
         self.socket = Some((socket, own));
-        let router = self.router.clone().layer(middleware::map_response(page::harden));
+        let router = self.limited_router().layer(middleware::map_response(page::harden));
         let (listener, stop) = (Arc::new(listener), self.stop.clone());
-        self.accept(move || {
-            let (listener, router, stop) = (listener.clone(), router.clone(), stop.clone());
+        let next = move || {
+            let listener = listener.clone();
+            async move { Ok(listener.accept().await?.0) }
+        };
+        self.accept(next, move |stream: UnixStream, connection| {
+            let (router, stop) = (router.clone(), stop.clone());
             async move {
-                let (stream, _) = listener.accept().await?;
-                Ok(async move {
-                    if stream.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid())) {
-                        converse(stream, router, stop).await;
-                    }
-                })
+                if stream.peer_cred().is_ok_and(|peer| [owner, 0].contains(&peer.uid())) {
+                    converse(stream, connection, router, stop).await;
+                }
             }
         });
         Ok(())
@@ -126,11 +147,13 @@ impl Server {
     pub fn listen(&mut self, Bound { tcp, listener, url }: Bound) -> String {
         let (gate, stop) = (self.gate.insert(watch::Sender::new(tcp)).subscribe(), self.stop.clone());
         let guard = middleware::from_fn_with_state(gate.clone(), auth::guard);
-        let router = self.router.clone().layer(guard).layer(middleware::map_response(page::harden));
-        self.accept(move || {
-            let (listener, gate, router, stop) =
-                (listener.clone(), gate.clone(), router.clone(), stop.clone());
-            async move { Ok(admit(listener.accept().await?.0, gate, router, stop)) }
+        let router = self.limited_router().layer(guard).layer(middleware::map_response(page::harden));
+        let next = move || {
+            let listener = listener.clone();
+            async move { Ok(listener.accept().await?.0) }
+        };
+        self.accept(next, move |stream, connection| {
+            admit(stream, connection, gate.clone(), router.clone(), stop.clone())
         });
         url
     }
@@ -147,17 +170,27 @@ impl Server {
         drop(tokio::time::timeout(FAREWELL, self.tasks.wait()).await);
     }
 
-    /// Calls `next` for each connection, and runs the conversation that it gives.
-    fn accept<A, C>(&self, next: impl Fn() -> A + Send + 'static)
-    where
-        A: Future<Output = io::Result<C>> + Send,
+    /// Takes each stream that `next` accepts, finds it a place, and has `serve` converse on it.
+    fn accept<S, A, C>(
+        &self,
+        next: impl Fn() -> A + Send + 'static,
+        serve: impl Fn(S, Arc<Connection>) -> C + Send + 'static,
+    ) where
+        S: Send,
+        A: Future<Output = io::Result<S>> + Send,
         C: Future<Output = ()> + Send + 'static,
     {
-        let (tasks, room) = (self.tasks.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        let (tasks, connections) = (self.tasks.clone(), Connections::new());
         self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(async move {
-            while let Ok(place) = room.clone().acquire_owned().await {
+            loop {
                 match next().await {
-                    Ok(conversation) => drop(tasks.spawn(async move { (conversation.await, drop(place)) })),
+                    Ok(stream) => {
+                        let connection = connections.admit().await;
+                        let evicted = connection.evicted.clone();
+                        tasks.spawn(evicted.run_until_cancelled_owned(serve(stream, connection)));
+                    }
+                    // The process may be out of descriptors, and closing a connection frees one.
+                    Err(_) if connections.evict_idle() => tokio::task::yield_now().await,
                     Err(error) => {
                         tracing::warn!("a connection cannot be accepted: {error}");
                         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -183,13 +216,19 @@ impl Drop for Server {
     }
 }
 
-async fn admit(stream: TcpStream, mut gate: auth::Gate, router: Router, stop: CancellationToken) {
+async fn admit(
+    stream: TcpStream,
+    connection: Arc<Connection>,
+    mut gate: auth::Gate,
+    router: Router,
+    stop: CancellationToken,
+) {
     let Tcp { token, tls, .. } = gate.borrow().clone();
     drop(stream.set_nodelay(true));
     let conversation = async {
-        let Some(tls) = tls else { return converse(stream, router, stop).await };
+        let Some(tls) = tls else { return converse(stream, connection, router, stop).await };
         if let Ok(Ok(stream)) = tokio::time::timeout(GREETING, TlsAcceptor::from(tls).accept(stream)).await {
-            converse(stream, router, stop).await;
+            converse(stream, connection, router, stop).await;
         }
     };
     tokio::select! {
@@ -200,15 +239,20 @@ async fn admit(stream: TcpStream, mut gate: auth::Gate, router: Router, stop: Ca
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    connection: Arc<Connection>,
     router: Router,
     stop: CancellationToken,
 ) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(GREETING).max_buf_size(BUFFER);
-    let mut connection =
-        std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
-    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        drop(tokio::time::timeout(FAREWELL, connection).await);
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(connection.clone());
+        router.call(request)
+    });
+    let mut serving = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    if stop.run_until_cancelled(serving.as_mut()).await.is_none() {
+        serving.as_mut().graceful_shutdown();
+        drop(tokio::time::timeout(FAREWELL, serving).await);
     }
 }

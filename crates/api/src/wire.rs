@@ -29,11 +29,28 @@ pub struct PlanRequest {
 pub struct SavedPlan {
     /// The version of this format.
     pub format: u32,
-    /// The plan, for reading. An apply does not need it.
+    /// The plan, for reading. An apply does not need it, and is refused if it differs from the sealed part.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
     /// The plan under the store's key, which is what is applied.
     pub sealed: String,
+}
+
+/// Something that has kept a supervisor waiting for more than a few seconds.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Delay {
+    /// What it waits for.
+    pub reason: String,
+    /// For how long it has.
+    pub seconds: u64,
+}
+
+impl Delay {
+    /// A wait for `reason` that has lasted `seconds`.
+    pub fn new(reason: String, seconds: u64) -> Self {
+        Self { reason, seconds }
+    }
 }
 
 /// What an apply may do.

@@ -4,13 +4,14 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context as _, Result, bail};
 use drover_actors::{Plan, Release, RunState};
-use drover_plan::document::read_text;
 use drover_store::Purpose;
 use tokio::time::Instant;
 
 use super::{
     context::{Backend, Context},
-    draft::{Draft, Holder, MAX_SAVED_PLAN_BYTES},
+    draft::{Draft, Holder},
+    plan_file,
+    waiting::relaying,
 };
 use crate::{
     cli::{ApplyArgs, Consent, DestroyArgs, PlanArgs, ReleaseArgs},
@@ -32,15 +33,7 @@ impl Context {
         let draft = self.draft(&arguments.file, &arguments.inputs, arguments.destroy, false).await?;
         let plan = &draft.plan;
         if let Some(path) = &arguments.out {
-            let is_plan = |text: String| text.is_empty() || text.contains("\"sealed\"");
-            if path.is_file() && !read_text(path, MAX_SAVED_PLAN_BYTES).is_ok_and(is_plan) {
-                bail!(
-                    "{} exists and is not a saved plan, so it is not overwritten; give `--out` another name",
-                    path.display()
-                );
-            }
-            std::fs::write(path, draft.saved()?)
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            plan_file::write(path, &draft.saved()?)?;
         }
         if self.json {
             render::json(plan)?;
@@ -63,7 +56,7 @@ impl Context {
             return self.carry_out(self.draft(file, inputs, false, true).await?, *consent, "Apply").await;
         }
         let path = saved.as_deref().context("give a manifest with `-f`, or a saved plan")?;
-        self.carry_out(self.draft_saved(path).await?, Consent { yes: true, ..*consent }, "Apply").await
+        self.carry_out(self.draft_saved(path, true).await?, Consent { yes: true, ..*consent }, "Apply").await
     }
 
     pub(super) async fn destroy(&self, arguments: &DestroyArgs) -> Result<ExitCode> {
@@ -89,13 +82,13 @@ impl Context {
             Backend::Supervisor(client) => client,
             Backend::Alone(config) => return cancel_suspended(config, wanted.trim()).await,
         };
-        let (mut applies, mut cancelled) = (client.applies().await?, Vec::new());
+        let (mut applies, mut cancelled) = (relaying(client, client.applies()).await?, Vec::new());
         applies.retain(|one| {
             matches!(one.state, RunState::Waiting | RunState::Running)
                 && [&*one.id, one.stack.as_str()].contains(&wanted.trim())
         });
         for apply in &applies {
-            cancelled.push(client.cancel(&apply.id).await?);
+            cancelled.push(self.waiting_for("the apply to stop", client.cancel(&apply.id)).await?);
         }
         match cancelled.first() {
             None => bail!("no apply of a stack `{wanted}`, or with that ID, is under way"),
@@ -127,8 +120,9 @@ impl Context {
         // Even a plan with no changes runs, to bring the records up to date.
         let report = match holder {
             Holder::Own(engine) => self.follow_own(engine, &plan).await?,
-            Holder::Supervisor(client, saved) => {
-                self.follow_supervisor(&client, &plan, &saved, consent.allow_destroy || !consent.yes).await?
+            Holder::Supervisor { client, saved, .. } => {
+                let allow_destroy = consent.allow_destroy || !consent.yes;
+                relaying(&client, self.follow_supervisor(&client, &plan, &saved, allow_destroy)).await?
             }
         };
         let Some(report) = report else { return Ok(INTERRUPTED.into()) };

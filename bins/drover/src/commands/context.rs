@@ -13,6 +13,7 @@ use drover_http::Trust;
 use drover_plan::{Diagnostics, Location};
 use drover_pools::Pools;
 
+use super::waiting::relaying;
 use crate::{
     cli::Global,
     config::{
@@ -22,6 +23,8 @@ use crate::{
     },
     render::note,
 };
+
+pub(super) const LISTING: &str = "the providers to be listed";
 
 pub(super) enum Backend {
     Alone(Box<Config>),
@@ -144,9 +147,10 @@ impl Context {
     pub(super) async fn fleet(&self, filter: &FleetFilter) -> Result<Fleet> {
         match &self.backend {
             Backend::Alone(config) => {
-                self.reader(config).await?.fleet(filter).await.map_err(|error| self.explain(error))
+                let engine = self.reader(config).await?;
+                self.waiting_for(LISTING, engine.fleet(filter)).await.map_err(|error| self.explain(error))
             }
-            Backend::Supervisor(client) => Ok(client.fleet(filter).await?),
+            Backend::Supervisor(client) => Ok(self.waiting_for(LISTING, client.fleet(filter)).await?),
         }
     }
 
@@ -164,16 +168,23 @@ impl Context {
     pub(super) async fn exported(&self, filter: &FleetFilter, stack: Option<Stack>) -> Result<Export> {
         match &self.backend {
             Backend::Alone(config) => {
-                self.reader(config).await?.export(filter, stack).await.map_err(|error| self.explain(error))
+                let engine = self.reader(config).await?;
+                self.waiting_for(LISTING, engine.export(filter, stack))
+                    .await
+                    .map_err(|error| self.explain(error))
             }
-            Backend::Supervisor(client) => Ok(client.export(filter, stack).await?),
+            Backend::Supervisor(client) => {
+                Ok(self.waiting_for(LISTING, client.export(filter, stack)).await?)
+            }
         }
     }
 
     pub(super) async fn operations(&self, filter: OperationFilter) -> Result<Vec<Operation>> {
         match &self.backend {
             Backend::Alone(config) => Ok(config.store.open_read_only()?.operations(filter).await?),
-            Backend::Supervisor(client) => Ok(client.operations(&filter).await?),
+            Backend::Supervisor(client) => {
+                Ok(self.waiting_for("the history to be read", client.operations(&filter)).await?)
+            }
         }
     }
 }
@@ -182,13 +193,25 @@ impl Context {
 pub(super) enum Feed {
     Own(Events),
     Supervisor(Box<EventStream>),
+    /// The supervisor has refused another subscriber.
+    Refused,
 }
 
 impl Feed {
+    /// A supervisor's events, for a command that can do its work without them.
+    pub(super) async fn optional(client: &Client) -> Result<Self> {
+        match relaying(client, client.events()).await {
+            Ok(stream) => Ok(Self::Supervisor(Box::new(stream))),
+            Err(ClientError::Said(_)) => Ok(Self::Refused),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     pub(super) async fn next(&mut self) -> Result<Option<Event>> {
         match self {
             Self::Own(events) => Ok(events.next().await),
             Self::Supervisor(stream) => Ok(stream.next().await?),
+            Self::Refused => Ok(None),
         }
     }
 }

@@ -8,12 +8,17 @@ use drover_core::{Check, Redactor, Verdict};
 use drover_pools::Pools;
 use serde::Serialize;
 
-use super::context::{Backend, Context};
+use super::{
+    context::{Backend, Context},
+    waiting::relaying,
+};
 use crate::{
     cli::Global,
     config::{Config, layers::Layers, variables::Variables},
     render::{self, say, tables},
 };
+
+const CHECKING: &str = "the providers to be checked";
 
 /// A check, and the provider that it is about unless it is about Drover itself.
 #[derive(Serialize)]
@@ -59,19 +64,12 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
                     .map(|error| Check::new("kubernetes", Verdict::Warning, one_line(error))),
             );
             // A store of its own, so that a broken one hides nothing about the providers.
-            (
-                own,
-                config
-                    .engine(Store::in_memory()?, &Pools::new())
-                    .redactor(redactor.clone())
-                    .start()
-                    .await?
-                    .diagnose()
-                    .await,
-            )
+            let builder = config.engine(Store::in_memory()?, &Pools::new()).redactor(redactor.clone());
+            let engine = builder.start().await?;
+            (own, context.waiting_for(CHECKING, engine.diagnose()).await)
         }
         Backend::Supervisor(client) => {
-            let status = client.status().await?;
+            let status = relaying(client, client.status()).await?;
             let refused = status.config_error.iter().map(|cause| {
                 Check::new("config", Verdict::Failed, format!("the latest reload was refused: {cause}"))
             });
@@ -92,7 +90,7 @@ pub(super) async fn run(global: &Global, variables: &Variables, redactor: &Redac
                     format!("a reload would fail if the supervisor finds the same: {}", one_line(error)),
                 )
             }));
-            (own, client.diagnose().await?)
+            (own, context.waiting_for(CHECKING, client.diagnose()).await?)
         }
     };
     let of_providers = providers

@@ -2,16 +2,18 @@
 
 use std::path::Path;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use drover_actors::{Bundle, Engine, EventKind, Loader, Plan, PlanOptions, Release};
 use drover_api::{Client, PlanRequest, SavedPlan};
 use drover_core::text::printable;
-use drover_plan::document::read_text;
 
-use super::context::{Backend, Context, Feed};
+use super::{
+    context::{Backend, Context, Feed},
+    plan_file,
+};
 use crate::{cli::Inputs, render::note};
 
-pub(super) const MAX_SAVED_PLAN_BYTES: usize = 2 << 30;
+const PLANNING: &str = "the providers to be read, and the plan to be made";
 
 pub(super) struct Draft {
     pub(super) plan: Plan,
@@ -20,24 +22,29 @@ pub(super) struct Draft {
 
 pub(super) enum Holder {
     Own(Engine),
-    Supervisor(Client, Box<SavedPlan>),
+    /// The `text` is kept as it came, since a supervisor of another version may write other fields.
+    Supervisor {
+        client: Client,
+        saved: Box<SavedPlan>,
+        text: String,
+    },
 }
 
 impl Draft {
-    fn from_supervisor(client: &Client, mut saved: SavedPlan) -> Result<Self> {
-        let plan = saved.plan.take().context("the plan is missing; plan again")?;
-        Ok(Self { plan, holder: Holder::Supervisor(client.clone(), Box::new(saved)) })
+    /// From a saved plan that the supervisor has just made or checked.
+    fn from_supervisor(client: &Client, text: String) -> Result<Self> {
+        let unreadable =
+            || format!("the plan from {} cannot be read; run the same version as it does", client.name());
+        let mut saved: Box<SavedPlan> = serde_json::from_str(&text).ok().with_context(unreadable)?;
+        let plan = saved.plan.take().with_context(unreadable)?;
+        Ok(Self { plan, holder: Holder::Supervisor { client: client.clone(), saved, text } })
     }
 
     /// The text of `plan --out`.
     pub(super) fn saved(&self) -> Result<String> {
         Ok(match &self.holder {
             Holder::Own(engine) => engine.save_plan(&self.plan)?,
-            Holder::Supervisor(_, saved) => serde_json::to_string_pretty(&SavedPlan {
-                format: saved.format,
-                plan: Some(self.plan.clone()),
-                sealed: saved.sealed.clone(),
-            })?,
+            Holder::Supervisor { text, .. } => text.clone(),
         })
     }
 }
@@ -81,7 +88,8 @@ impl Context {
                     .fold(Loader::new(&config.catalog()), |loader, (name, value)| loader.var(name, value));
                 let manifest = loader.load(file)?;
                 let engine = self.engine(config, to_apply)?.start().await?;
-                let plan = narrate(engine.plan(&manifest, &options), Feed::Own(engine.events())).await;
+                let planning = narrate(engine.plan(&manifest, &options), Feed::Own(engine.events()));
+                let plan = self.waiting_for(PLANNING, planning).await;
                 Ok(Draft { plan: plan.map_err(|error| self.explain(error))?, holder: Holder::Own(engine) })
             }
             Backend::Supervisor(client) => {
@@ -90,8 +98,8 @@ impl Context {
                     .iter()
                     .fold(Bundle::gather(file)?, |bundle, (name, value)| bundle.var(name, value));
                 let request = PlanRequest { manifest: Some(bundle), options, release: None };
-                let feed = Feed::Supervisor(Box::new(client.events().await?));
-                Draft::from_supervisor(client, narrate(client.plan(&request), feed).await?)
+                let planning = narrate(client.plan(&request), Feed::optional(client).await?);
+                Draft::from_supervisor(client, self.waiting_for(PLANNING, planning).await?)
             }
         }
     }
@@ -101,35 +109,33 @@ impl Context {
             Backend::Alone(config) => {
                 config.require_provider()?;
                 let engine = self.engine(config, true)?.start().await?;
-                let plan = engine.plan_release(&release).await.map_err(|error| self.explain(error))?;
+                let plan = self
+                    .waiting_for(PLANNING, engine.plan_release(&release))
+                    .await
+                    .map_err(|error| self.explain(error))?;
                 Ok(Draft { plan, holder: Holder::Own(engine) })
             }
-            Backend::Supervisor(client) => Draft::from_supervisor(
-                client,
-                client.plan(&PlanRequest { release: Some(release), ..PlanRequest::default() }).await?,
-            ),
+            Backend::Supervisor(client) => {
+                let request = PlanRequest { release: Some(release), ..PlanRequest::default() };
+                Draft::from_supervisor(client, self.waiting_for(PLANNING, client.plan(&request)).await?)
+            }
         }
     }
 
-    pub(super) async fn draft_saved(&self, path: &Path) -> Result<Draft> {
-        let text = read_text(path, MAX_SAVED_PLAN_BYTES)
-            .map_err(|cause| anyhow!("cannot read {}: {cause}", path.display()))?;
-        let draft = match &self.backend {
+    /// Reads the saved plan at `path`, and checks it against its sealed part. Alone, one that is `to_apply` takes the store's lock.
+    pub(super) async fn draft_saved(&self, path: &Path, to_apply: bool) -> Result<Draft> {
+        let text = plan_file::read(path)?;
+        let name = || path.display().to_string();
+        match &self.backend {
             Backend::Alone(config) => {
-                let engine = self.engine(config, true)?.start().await?;
-                engine
-                    .load_plan(&text)
-                    .map(|plan| Draft { plan, holder: Holder::Own(engine) })
-                    .map_err(Into::into)
+                let engine = self.engine(config, to_apply)?.start().await?;
+                Ok(Draft { plan: engine.load_plan(&text).with_context(name)?, holder: Holder::Own(engine) })
             }
-            Backend::Supervisor(client) => serde_json::from_str(&text)
-                .map_err(|_| {
-                    anyhow!(
-                        "this is not a saved plan; make one with `plan --out`, or give a manifest with `-f`"
-                    )
-                })
-                .and_then(|saved| Draft::from_supervisor(client, saved)),
-        };
-        draft.with_context(|| path.display().to_string())
+            Backend::Supervisor(client) => {
+                let checked = self.waiting_for("the plan to be checked", client.check_plan(&text)).await;
+                let plan = checked.with_context(name)?;
+                Ok(Draft { plan, ..Draft::from_supervisor(client, text)? })
+            }
+        }
     }
 }

@@ -1,12 +1,16 @@
 //! `ls`, `show`, `export`, `ops` and `events`.
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use anyhow::{Result, bail};
 use drover_actors::{FleetFilter, OperationFilter};
 use drover_core::text::{printable, suggest};
 
-use super::context::{Backend, Context, Feed};
+use super::{
+    context::{Backend, Context, Feed},
+    plan_file,
+    waiting::relaying,
+};
 use crate::{
     cli::{ExportArgs, LsArgs, OpsArgs, Scope, ShowArgs},
     render::{self, note, say, tables},
@@ -49,6 +53,11 @@ impl Context {
     }
 
     pub(super) async fn show(&self, arguments: &ShowArgs) -> Result<ExitCode> {
+        let Scope { kind, provider, .. } = &arguments.scope;
+        let path = Path::new(&arguments.resource);
+        if kind.is_none() && provider.is_none() && plan_file::is_likely(path) {
+            return self.show_plan(path).await;
+        }
         let (wanted, mut filter) = (arguments.resource.trim(), arguments.scope.filter());
         filter.resource = Some(wanted.to_owned());
         let mut fleet = self.fleet(&filter).await?;
@@ -69,12 +78,25 @@ impl Context {
                 let known = all
                     .iter()
                     .flat_map(|item| item.address.as_deref().into_iter().chain([item.name.as_str()]));
-                bail!("no resource has the address, name or ID `{wanted}`; {}", suggest(wanted, known));
+                bail!(
+                    "no resource has the address, name or ID `{wanted}`, and it is no saved plan; {}",
+                    suggest(wanted, known)
+                );
             }
             several => bail!(
                 "`{wanted}` could mean any of these; give STACK/ADDRESS or the ID, or add `--kind` or `--provider`\n{}",
                 tables::fleet(several, false)
             ),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn show_plan(&self, path: &Path) -> Result<ExitCode> {
+        let plan = self.draft_saved(path, false).await?.plan;
+        if self.json {
+            render::json(&plan)?;
+        } else {
+            say(format_args!("A saved plan for stack {}:\n\n{}", plan.stack, render::plan::text(&plan)));
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -99,9 +121,10 @@ impl Context {
     }
 
     pub(super) async fn events(&self) -> Result<ExitCode> {
-        let mut signals = Signals::catch()?;
         let (mut feed, _engine) = match &self.backend {
-            Backend::Supervisor(client) => (Feed::Supervisor(Box::new(client.events().await?)), None),
+            Backend::Supervisor(client) => {
+                (Feed::Supervisor(Box::new(relaying(client, client.events()).await?)), None)
+            }
             Backend::Alone(config) => {
                 config.require_provider()?;
                 note(
@@ -111,6 +134,7 @@ impl Context {
                 (Feed::Own(engine.events()), Some(engine))
             }
         };
+        let mut signals = Signals::catch()?;
         loop {
             let event = tokio::select! {
                 event = feed.next() => event?,

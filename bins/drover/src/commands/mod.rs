@@ -7,6 +7,7 @@ pub(crate) mod doctor;
 mod draft;
 mod follow;
 mod inspect;
+mod plan_file;
 #[cfg(feature = "plugins")]
 mod plugins;
 mod pools;
@@ -15,6 +16,7 @@ mod settle;
 mod store;
 mod supervise;
 mod wait;
+mod waiting;
 
 use std::process::ExitCode;
 

@@ -7,7 +7,7 @@ use drover_actors::{Event, EventKind};
 use drover_core::text::suggest;
 use drover_pools::{PoolStatus, Scale};
 
-use super::context::{Backend, Context, Feed};
+use super::context::{Backend, Context, Feed, LISTING};
 use crate::{
     cli::ScaleArgs,
     render::{self, note, say},
@@ -27,9 +27,9 @@ impl Context {
         let mut pools = match &self.backend {
             Backend::Alone(config) => {
                 let _engine = self.reader(config).await?;
-                self.pools.list().await?
+                self.waiting_for(LISTING, self.pools.list()).await?
             }
-            Backend::Supervisor(client) => client.pools().await?,
+            Backend::Supervisor(client) => self.waiting_for(LISTING, client.pools()).await?,
         };
         if let Some(wanted) = wanted.map(str::trim) {
             let names: Vec<String> = pools.iter().map(PoolStatus::id).collect();
@@ -50,20 +50,21 @@ impl Context {
     pub(super) async fn scale(&self, arguments: ScaleArgs) -> Result<ExitCode> {
         let mut scale = Scale::new(arguments.pool, arguments.size);
         (scale.force, scale.confirm_gone) = (arguments.force, arguments.confirm_gone.into_iter().collect());
-        let mut signals = Signals::catch()?;
         let (mut feed, engine) = match &self.backend {
-            Backend::Supervisor(client) => (Feed::Supervisor(Box::new(client.events().await?)), None),
+            Backend::Supervisor(client) => (Feed::optional(client).await?, None),
             Backend::Alone(config) => {
                 let engine = self.engine(config, true)?.start().await?;
                 (Feed::Own(engine.events()), Some(engine))
             }
         };
-        let mut scaling = std::pin::pin!(async {
+        let mut signals = Signals::catch()?;
+        let goal = format!("pool {} to reach size {}", scale.pool, scale.size);
+        let mut scaling = std::pin::pin!(self.waiting_for(&goal, async {
             anyhow::Ok(match &self.backend {
                 Backend::Supervisor(client) => client.scale(&scale).await?,
                 Backend::Alone(_) => self.pools.scale(&scale).await?,
             })
-        });
+        }));
         let outcome = loop {
             tokio::select! {
                 biased;

@@ -12,12 +12,17 @@ use crate::{
     render::{self, say},
 };
 
+const READING: &str = "the plugin to read the resource";
+
 impl Context {
     pub(super) async fn settle(&self, arguments: SettleArgs) -> Result<ExitCode> {
         let settlement = Settlement::new(arguments.resource, arguments.id);
         let operation = match &self.backend {
-            Backend::Supervisor(client) => client.settle(&settlement).await?,
-            Backend::Alone(config) => self.engine(config, true)?.start().await?.settle(&settlement).await?,
+            Backend::Supervisor(client) => self.waiting_for(READING, client.settle(&settlement)).await?,
+            Backend::Alone(config) => {
+                let engine = self.engine(config, true)?.start().await?;
+                self.waiting_for(READING, engine.settle(&settlement)).await?
+            }
         };
         let (stack, address) = (&operation.stack, &operation.address);
         match &operation.resource_id {

@@ -15,6 +15,7 @@ use tokio::{
 use crate::{
     cli::CloudArgs,
     config::{self, Config, layers::Layers, variables::Variables},
+    delays,
     signals::Signals,
 };
 
@@ -155,7 +156,7 @@ impl Supervisor<'_> {
             builder.controller(kubernetes.clone())
         });
         let (engine, folder) = (builder.start().await?, config.store.folder());
-        let mut server = Server::with_pools(engine.clone(), pools);
+        let mut server = Server::with_pools(engine.clone(), pools).with_delays(delays::overdue());
         server.listen_locally(folder).with_context(|| format!("cannot listen in {}", folder.display()))?;
         self.listen(&mut server);
         let providers = Vec::from_iter(config.accounts().into_keys()).join(",");
@@ -165,6 +166,7 @@ impl Supervisor<'_> {
         let deposed = self.attend(&server, Some(&engine), store.deposed()).await;
         if deposed.is_none() {
             tracing::info!("draining");
+            let _phase = delays::phase("the applies that are under way to end");
             tokio::select! {
                 _ = timeout(drain, engine.drain()) => {}
                 _ = self.signals.next() => {}

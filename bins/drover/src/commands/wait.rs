@@ -32,16 +32,20 @@ impl Context {
         let (subject, mut wait) = (format!("{kind} `{id}`"), Wait::default());
         (wait.kind, wait.id, wait.provider, wait.spec) = (kind, id, provider, untyped(spec));
         wait.spec.retain(|_, value| !value.is_null());
+        let reached = if goal == Goal::Healthy { "healthy" } else { "registered" };
+        let reason = format!("{subject} to be {reached}");
         let item = match &self.backend {
             Backend::Alone(config) => {
-                self.reader(config).await?.wait(&wait).await.context(subject.clone())?
+                let engine = self.reader(config).await?;
+                self.waiting_for(&reason, engine.wait(&wait)).await.context(subject.clone())?
             }
-            Backend::Supervisor(client) => client.wait(&wait).await.context(subject.clone())?,
+            Backend::Supervisor(client) => {
+                self.waiting_for(&reason, client.wait(&wait)).await.context(subject.clone())?
+            }
         };
         if self.json {
             render::json(&item)?;
         } else {
-            let reached = if goal == Goal::Healthy { "healthy" } else { "registered" };
             say(format_args!("{} is {reached}.", printable(&subject)));
         }
         Ok(ExitCode::SUCCESS)

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    io::{BufRead, BufReader},
     os::unix::{fs::MetadataExt, process::CommandExt},
     process::{Command, Stdio},
     time::Duration,
@@ -114,14 +115,22 @@ fn a_supervisor_whose_state_folder_is_removed_exits_and_reverts_nothing() {
 
 #[test]
 fn an_apply_whose_state_folder_is_removed_stops_without_waiting_for_its_tasks() {
-    let sandbox = Sandbox::with_task_time(Duration::from_secs(3600));
-    sandbox.write("m.yaml", stack(&[server("one", "", ""), server("two", "", "depends_on: one")]));
-    let mut apply = sandbox.spawn(APPLY);
-    sandbox.wait_until(&mut apply, |sandbox| !sandbox.writes().is_empty());
-    fs::remove_dir_all(sandbox.path(".drover")).unwrap();
-    eventually("the apply exits", || apply.try_wait().unwrap());
-    assert_has(Output::of(apply).exits(1).stderr, "was removed while the store was in use");
-    assert_eq!(sandbox.writes().len(), 1);
+    for supervised in [false, true] {
+        let sandbox = Sandbox::with_task_time(Duration::from_secs(3600));
+        let supervisor = supervised.then(|| sandbox.supervise("run"));
+        sandbox.write("m.yaml", stack(&[server("one", "", ""), server("two", "", "depends_on: one")]));
+        let mut apply = sandbox.spawn(APPLY);
+        let mut lines = BufReader::new(apply.stdout.take().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap() == "one: sent create"));
+        sandbox.wait_until(&mut apply, |sandbox| !sandbox.writes().is_empty());
+        fs::remove_dir_all(sandbox.path(".drover")).unwrap();
+        eventually("the apply exits", || apply.try_wait().unwrap());
+        assert_has(Output::of(apply).exits(1).stderr, "was removed while the store was in use");
+        if let Some(mut supervisor) = supervisor {
+            eventually("the supervisor exits", || supervisor.child.try_wait().unwrap());
+        }
+        assert_eq!(sandbox.writes().len(), 1);
+    }
 }
 
 /// Runs `line` as a user whom permissions bind, which root is not.

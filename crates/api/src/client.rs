@@ -16,7 +16,7 @@ use url::Url;
 use crate::{
     extract::MAX_BODY,
     socket::SocketPath,
-    wire::{Delay, Leave, PlanRequest, Refusal, STALE_PROVIDERS, SavedPlan},
+    wire::{Delay, FATAL, Leave, PlanRequest, Refusal, STALE_PROVIDERS, SavedPlan},
 };
 
 /// A stream sends a comment every 15 seconds, so this much silence means that it is dead.
@@ -152,6 +152,7 @@ impl Client {
             name: self.name.clone(),
             buffer: Vec::new(),
             read: 0,
+            has_failed: false,
         })
     }
 
@@ -303,6 +304,8 @@ pub struct EventStream {
     name: String,
     buffer: Vec<u8>,
     read: usize,
+    /// Whether the next data says why the supervisor has failed.
+    has_failed: bool,
 }
 
 impl EventStream {
@@ -313,10 +316,17 @@ impl EventStream {
             while let Some(length) = self.buffer[self.read..].iter().position(|byte| *byte == b'\n') {
                 let line = &self.buffer[self.read..self.read + length];
                 self.read += length + 1;
-                if let Some(event) =
-                    line.strip_prefix(b"data:").and_then(|data| serde_json::from_slice(data).ok())
-                {
+                if let Some(name) = line.strip_prefix(b"event:") {
+                    self.has_failed = name.trim_ascii() == FATAL.as_bytes();
+                }
+                let Some(data) = line.strip_prefix(b"data:") else { continue };
+                if let Ok(event) = serde_json::from_slice(data) {
                     return Ok(Some(event));
+                }
+                if self.has_failed
+                    && let Ok(Refusal { error, .. }) = serde_json::from_slice(data)
+                {
+                    return Err(ClientError::Said(format!("{} has failed: {error}", self.name)));
                 }
             }
             self.buffer.drain(..std::mem::take(&mut self.read));

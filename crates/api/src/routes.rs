@@ -26,13 +26,15 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     extract::{self, MAX_BODY, Query},
     metrics, openapi, page, probes,
-    wire::{Delay, Leave, PlanRequest, Refusal, STALE_PROVIDERS},
+    wire::{Delay, FATAL, Leave, PlanRequest, Refusal, STALE_PROVIDERS},
 };
 
 /// How many operations are listed unless the caller says.
 const OPERATIONS: u32 = 50;
 
 type Reply<T> = Result<T, Refusal>;
+/// Why the supervisor is exiting, once it has failed.
+pub(crate) type Fatal = watch::Receiver<Option<String>>;
 
 pub(crate) fn router(engine: Engine, pools: Option<Pools>, stop: CancellationToken) -> Router {
     Router::new()
@@ -214,23 +216,39 @@ async fn cancel(State(engine): State<Engine>, Path(id): Path<String>) -> Reply<J
     }
 }
 
-fn stream(events: impl Stream<Item = Event> + Send + 'static) -> Response {
+fn stream(events: impl Stream<Item = Event> + Send + 'static, fatal: Fatal) -> Response {
     // The comment sends the head at once, so that a caller knows that it is subscribed.
     let greeting = futures_util::stream::iter([Ok(sse::Event::default().comment("subscribed"))]);
-    Sse::new(greeting.chain(events.map(|event| sse::Event::default().json_data(event))))
-        .keep_alive(KeepAlive::default())
-        .into_response()
+    let mut watched = fatal.clone();
+    let failure = async move {
+        if watched.wait_for(Option::is_some).await.is_err() {
+            std::future::pending().await
+        }
+    };
+    let events = events.take_until(failure).map(|event| sse::Event::default().json_data(event));
+    let farewell =
+        futures_util::stream::once(async move { fatal.borrow().clone() }).filter_map(async |cause| {
+            let refusal = Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause?);
+            Some(sse::Event::default().event(FATAL).json_data(refusal))
+        });
+    Sse::new(greeting.chain(events).chain(farewell)).keep_alive(KeepAlive::default()).into_response()
 }
 
-async fn apply_events(State(engine): State<Engine>, Path(id): Path<String>) -> Reply<Response> {
-    Ok(stream(unfold(find(&engine, &id)?, async |mut run| Some((run.next_event().await?, run)))))
+async fn apply_events(
+    State(engine): State<Engine>,
+    Extension(fatal): Extension<Fatal>,
+    Path(id): Path<String>,
+) -> Reply<Response> {
+    Ok(stream(unfold(find(&engine, &id)?, async |mut run| Some((run.next_event().await?, run))), fatal))
 }
 
-async fn events(State(engine): State<Engine>, Extension(stop): Extension<CancellationToken>) -> Response {
-    stream(
-        unfold(engine.events(), async |mut events| Some((events.next().await?, events)))
-            .take_until(stop.cancelled_owned()),
-    )
+async fn events(
+    State(engine): State<Engine>,
+    Extension(stop): Extension<CancellationToken>,
+    Extension(fatal): Extension<Fatal>,
+) -> Response {
+    let events = unfold(engine.events(), async |mut events| Some((events.next().await?, events)));
+    stream(events.take_until(stop.cancelled_owned()), fatal)
 }
 
 async fn operations(

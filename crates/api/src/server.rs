@@ -77,6 +77,7 @@ pub struct Server {
     router: Router,
     gate: Option<watch::Sender<Tcp>>,
     socket: Option<(SocketPath, Option<Identity>)>,
+    fatal: watch::Sender<Option<String>>,
     tasks: TaskTracker,
     stop: CancellationToken,
     _stop_when_dropped: DropGuard,
@@ -102,7 +103,9 @@ impl Server {
     fn build(router: impl FnOnce(CancellationToken) -> Router) -> Self {
         let stop = CancellationToken::new();
         let (router, _stop_when_dropped) = (router(stop.clone()), stop.clone().drop_guard());
-        Self { router, gate: None, socket: None, tasks: TaskTracker::new(), stop, _stop_when_dropped }
+        let fatal = watch::Sender::new(None);
+        let router = router.layer(Extension::<routes::Fatal>(fatal.subscribe()));
+        Self { router, gate: None, socket: None, fatal, tasks: TaskTracker::new(), stop, _stop_when_dropped }
     }
 
     /// Has `GET /v1/delays` answer with the latest of `delays`. Call it before listening.
@@ -161,6 +164,11 @@ impl Server {
     /// Takes the token and the certificate of `tcp` into use. A new token ends all TCP connections.
     pub fn renew(&self, tcp: Tcp) {
         self.gate.iter().zip([tcp]).for_each(|(gate, tcp)| drop(gate.send_replace(tcp)));
+    }
+
+    /// Ends every event stream with `cause`, so that no follower expects its apply to be resumed.
+    pub fn fail(&self, cause: String) {
+        self.fatal.send_replace(Some(cause));
     }
 
     /// Stops listening, and gives the replies that are under way two seconds.

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 /// The header that names the providers whose part of a list is stale or missing.
 pub(crate) const STALE_PROVIDERS: &str = "drover-stale-providers";
 
+/// The type of the last server-sent event of a supervisor that fails. Its data is a [`Refusal`].
+pub(crate) const FATAL: &str = "fatal";
+
 /// What to plan: a `manifest`, or a `release`.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io::IsTerminal, time::Duration};
 
 use anyhow::{Result, anyhow};
 use drover_actors::{Engine, Event, EventKind, Plan, Report};
-use drover_api::{Client, SavedPlan};
+use drover_api::{Client, ClientError, SavedPlan};
 use drover_core::Address;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::Span;
@@ -150,7 +150,11 @@ impl Context {
             }
             tokio::select! {
                 event = stream.next() => {
-                    let event = event.map_err(|error| lost(&error))?.ok_or_else(|| lost(&"the supervisor has stopped"))?;
+                    let event = match event {
+                        Ok(event) => event.ok_or_else(|| lost(&"the supervisor has stopped"))?,
+                        Err(failed @ ClientError::Said(_)) => return Err(failed.into()),
+                        Err(error) => return Err(lost(&error)),
+                    };
                     lull.note(&event);
                     progress.show(&event);
                     if let EventKind::RunFinished { report, .. } = event.kind {

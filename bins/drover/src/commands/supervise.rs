@@ -164,6 +164,9 @@ impl Supervisor<'_> {
         leading(self.url());
 
         let deposed = self.attend(&server, Some(&engine), store.deposed()).await;
+        if let Some(removed @ StoreError::Removed(_)) = &deposed {
+            server.fail(removed.to_string());
+        }
         if deposed.is_none() {
             tracing::info!("draining");
             let _phase = delays::phase("the applies that are under way to end");

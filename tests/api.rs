@@ -175,7 +175,8 @@ fn no_request_makes_it_read_a_file_or_a_variable() {
     }
     let mut request = plan_request(&stack(&[container("db", "description: \"${file:private}\"", "")]));
     request["manifest"]["files"] = json!({"private": "sent along"});
-    assert_has(&supervisor.post("/v1/plans", &request).1["plan"], "sent along");
+    let plan = supervisor.post("/v1/plans", &request).1["plan"].to_string();
+    assert!(plan.contains("(sensitive)") && !plan.contains("sent along"), "{plan}");
 }
 
 #[test]

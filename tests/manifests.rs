@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use drover_actors::PlanOptions;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{
+    plugins::{note, with_notes},
+    support::*,
+};
 
 fn errors(world: &World, yaml: &str) -> String {
     world.engine.loader().load_yaml(yaml).unwrap_err().to_string()
@@ -136,6 +139,127 @@ fn an_empty_or_cut_off_manifest_does_not_mean_delete_everything() {
     simulate(async |world| {
         for yaml in ["", "stack: shop\n", "stack: shop\nresources:\n"] {
             assert_has(errors(world, yaml), "`resources` is missing");
+        }
+    });
+}
+
+#[test]
+fn an_empty_file_in_a_folder_is_refused_by_name() {
+    simulate(async |world| {
+        let load = |name: &str, text: &str| {
+            let folder = tempfile::tempdir().unwrap();
+            std::fs::write(folder.path().join("main.yaml"), hybrid()).unwrap();
+            std::fs::write(folder.path().join(name), text).unwrap();
+            world.engine.loader().load(folder.path())
+        };
+        let blank = ["", " \r\n\t\n", "\u{feff}"];
+        for (name, texts) in [
+            (
+                "cut.yaml",
+                &["# a note\n", "---\n", "resources:\n", "stack: shop\nresources:\n  # web\n", "x-a: &a 1\n"]
+                    [..],
+            ),
+            ("cut.toml", &["# a note\n", "[resources]\n"]),
+            ("cut.json", &["// a note\n", "{}", "{\"resources\": null}"]),
+        ] {
+            for text in blank.iter().chain(texts) {
+                let error = load(name, text).unwrap_err();
+                assert_has(&error, &format!("{name}:"));
+                assert_has(&error, "`resources` is missing");
+            }
+        }
+        for (name, text) in [
+            ("a.yaml", "stack: shop\n"),
+            ("a.yaml", "vars: { a: 1 }\n"),
+            ("a.yaml", "resources: {}\n"),
+            ("a.toml", "resources = {}\n"),
+            ("a.toml", "[vars]\n"),
+            ("a.json", "{\"resources\": {}}"),
+        ] {
+            assert!(load(name, text).is_ok(), "{text}");
+        }
+    });
+}
+
+/// Devices, each of whose descriptions is `copies` of the one before. The first has `seed` in its spec.
+fn chain(seed: &str, length: usize, copies: usize) -> String {
+    let mut entries = vec![metal("device", "c0", seed, "")];
+    for number in 1..length {
+        let text = format!("${{c{}.description}}", number - 1).repeat(copies);
+        entries.push(metal("device", &format!("c{number}"), &format!("description: \"{text}\""), ""));
+    }
+    stack(&entries)
+}
+
+#[test]
+fn references_count_against_the_size_limit_before_they_are_filled_in() {
+    simulate(async |world| {
+        world.add_metal();
+        let wide = metal("device", "all", "tags: \"${c[*].description}\"", "count: 100");
+        let source = metal("device", "c", &format!("description: {}", "x".repeat(10_000)), "count: 100");
+        for yaml in [
+            chain("description: xxxxxxxxxx", 12, 10),
+            chain("description: x", 70, 2),
+            stack(&[source, wide]),
+            stack(&[server("a", "", "count: 3000"), server("b", "ssh_keys: \"${a[*].id}\"", "count: 3000")]),
+        ] {
+            assert_has(errors(world, &yaml), "limit of 512 MiB");
+        }
+        assert_eq!(world.plan(&chain("description: x", 200, 1)).await.summary.create, 200);
+    });
+}
+
+#[test]
+fn references_to_what_only_the_provider_knows_count_against_the_size_limit_too() {
+    simulate(async |world| {
+        world.add_metal();
+        // A field that is ignored keeps its value when it is no longer declared.
+        let device = |spec: &str| metal("device", "c0", spec, "ignore_changes: description");
+        world.apply(&stack(&[device(&format!("description: {}", "x".repeat(5000)))])).await;
+        let plan = world.plan(&chain("", 3, 200).replace(&metal("device", "c0", "", ""), &device(""))).await;
+        assert_has(json!(plan.held), "limit of 512 MiB");
+    });
+}
+
+#[test]
+fn references_cannot_nest_values_without_end() {
+    with_notes(false, async |world, _| {
+        let mut entries = vec![note("n0", "text: a, inner: a", "")];
+        for number in 1..10 {
+            let inner = format!("{}\"${{n{}.inner}}\"{}", "[".repeat(20), number - 1, "]".repeat(20));
+            entries.push(note(&format!("n{number}"), &format!("text: a, inner: {inner}"), ""));
+        }
+        assert_has(json!(world.plan(&stack(&entries)).await.held), "limit of 64 levels");
+    });
+}
+
+#[test]
+fn files_and_anchors_that_repeat_are_refused_before_they_fill_the_memory() {
+    simulate(async |world| {
+        let aliases = |number: usize| {
+            let level = |n: usize| format!("x-{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(12));
+            let levels: String = (1..5).map(level).collect();
+            (
+                format!("{number}.yaml"),
+                format!("x-0: &a0 {}\n{levels}vars: {{ v{number}: *a4 }}", "x".repeat(1000)),
+            )
+        };
+        let anchors: String = (0..28).map(|number| format!("&a{number} [")).collect();
+        let anchors = format!("vars: {anchors}{}{}", "1,".repeat(100_000), "]".repeat(28));
+        let copies = stack(&[container("c", "description: \"${file:big.txt}\"", "count: 500")]);
+        let one = |name: &str, text: String| vec![(name.to_owned(), text)];
+        for (files, limit) in [
+            ([one("a.yaml", copies), one("big.txt", "x".repeat(1 << 20))].concat(), "limit of 512 MiB"),
+            ((0..100).map(aliases).collect(), "or 80 MiB"),
+            (one("a.yaml", anchors), "limit of 2000000 values"),
+            (one("a.json", format!("[{}1]", "[],".repeat(600_000))), "limit of 2000000 values"),
+            (one("a.toml", format!("a = [{}]", "1,".repeat(3 << 20))), "limit of 4 MiB"),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            for (name, text) in files {
+                std::fs::write(folder.path().join(name), text).unwrap();
+            }
+            assert_has(world.engine.loader().load(folder.path()).unwrap_err(), limit);
         }
     });
 }

@@ -37,3 +37,6 @@ mod support;
 mod torture;
 mod vms;
 mod waits;
+
+mod paging;
+mod secrets;

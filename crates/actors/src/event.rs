@@ -131,6 +131,11 @@ impl Bus {
         self.redactor.scrub(&text.to_string()).into_owned()
     }
 
+    /// For text that may quote a resource's fields, such as a policy's verdict.
+    pub(crate) fn scrub_echo(&self, text: &str) -> String {
+        self.redactor.scrub_echo(text).into_owned()
+    }
+
     pub(crate) fn publish(&self, event: Event) {
         let ended = match event.kind {
             EventKind::Succeeded { action, .. } => Some((action, OperationState::Succeeded)),

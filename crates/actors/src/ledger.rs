@@ -174,6 +174,10 @@ impl Ledger for Own {
         self.books.bus.redactor.scrub(text) != text
     }
 
+    fn redactor(&self) -> drover_core::Redactor {
+        self.books.bus.redactor.clone()
+    }
+
     fn tell(&self, subject: Option<(Stack, Address)>, tone: Tone, message: &str) {
         let (message, (stack, address)) = (self.books.bus.scrub(message), subject.unzip());
         let logged = |severity: &str, message| EventKind::Logged {

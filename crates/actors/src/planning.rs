@@ -46,7 +46,7 @@ impl Engine {
 impl Services {
     pub(crate) async fn plan(&self, intent: &Intent) -> Result<Plan, Error> {
         let (Intent { manifest, options, release, .. }, accounts) = (intent, self.accounts());
-        manifest.secrets().for_each(|secret| self.bus.redactor.add(secret));
+        manifest.register_secrets(&self.bus.redactor);
         manifest
             .resources()
             .iter()
@@ -111,6 +111,11 @@ impl Services {
         let snapshot = self.store.snapshot().await?;
         let secrets: BTreeSet<&String> = snapshot.records.iter().flat_map(|record| &record.secrets).collect();
         secrets.into_iter().for_each(|secret| self.bus.redactor.add(secret));
+        for record in &snapshot.records {
+            for field in &record.secret_fields {
+                self.bus.redactor.add_field(&record.provider, field);
+            }
+        }
         let accounts = self.accounts();
         snapshot.records.iter().for_each(|record| _ = accounts.kind(&record.provider, &record.kind));
         self.cache.admit(&accounts);

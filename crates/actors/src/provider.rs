@@ -1,5 +1,7 @@
 //! The actor that owns one provider. Nothing else calls the provider's API.
 
+mod redact;
+
 use std::{
     collections::{BTreeMap, HashMap},
     panic::AssertUnwindSafe,
@@ -9,7 +11,8 @@ use std::{
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Supervised};
 use drover_core::{
-    ErrorClass, Gate, Kind, Limits, Lookup, Mark, Page, Probe, Provider, ProviderError, TaskId, TaskState,
+    ErrorClass, Gate, Kind, Limits, Lookup, Mark, Page, Pager, Probe, Provider, ProviderError, TaskId,
+    TaskState, TraceScope,
 };
 use drover_plan::{Listing, Offer};
 use drover_store::Store;
@@ -17,6 +20,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tracing::Instrument;
 
+use self::redact::{scrub_error, scrub_lookup, scrub_page, scrub_task};
 use crate::{
     supervise::{Crash, Supervisor, ask, crashable, locked, messages, panic_text},
     tariff::Tariff,
@@ -38,6 +42,7 @@ pub(crate) struct ProviderActor {
     batches: BTreeMap<String, (Arc<dyn Kind>, Batch)>,
     /// Counts restarts, so that many calls which panic together cause only one.
     generation: u64,
+    scope: TraceScope,
 }
 
 struct Call(BoxFuture<'static, ()>);
@@ -61,6 +66,7 @@ impl ProviderActor {
     /// Calls are tasks of their own. They outlive a restart, so one that is under way keeps its reply.
     fn run(&self, call: impl Future<Output = ()> + 'static, context: &Context<Self>) {
         let (actor, generation) = (context.address(), self.generation);
+        let call = self.scope.clone().run(call);
         tokio::task::spawn_local(async move {
             if let Err(panic) = AssertUnwindSafe(call).catch_unwind().await {
                 actor.do_send(CallPanicked(generation, panic_text(&*panic).to_owned()));
@@ -80,17 +86,24 @@ impl ProviderActor {
             let (probes, readers): (Vec<_>, Vec<_>) = reads.into_iter().unzip();
             let (marks, finders): (Vec<_>, Vec<_>) = finds.into_iter().unzip();
             if !probes.is_empty() {
-                let kind = kind.clone();
+                let (kind, scope) = (kind.clone(), self.scope.clone());
                 let read = async move {
-                    let lookups = kind.read_many(&probes).await;
-                    readers.into_iter().zip(lookups).for_each(|(reader, lookup)| drop(reader.send(lookup)));
+                    for (reader, lookup) in readers.into_iter().zip(kind.read_many(&probes).await) {
+                        drop(reader.send(scrub_lookup(&scope, kind.schema(), lookup)));
+                    }
                 };
                 self.run(read, context);
             }
             if !marks.is_empty() {
+                let scope = self.scope.clone();
                 let find = async move {
-                    let found = kind.find(&marks).await.map(Arc::new);
-                    finders.into_iter().for_each(|finder| drop(finder.send(found.clone())));
+                    let found = match kind.find(&marks).await {
+                        Ok(page) => Ok(Arc::new(scrub_page(&scope, kind.schema(), page))),
+                        Err(error) => Err(scrub_error(&scope, error)),
+                    };
+                    for finder in finders {
+                        drop(finder.send(found.clone()));
+                    }
                 };
                 self.run(find, context);
             }
@@ -146,6 +159,7 @@ pub(crate) struct ProviderHandle {
     pub(crate) tariff: Tariff,
     gates: Mutex<HashMap<String, Arc<Semaphore>>>,
     store: Store,
+    scope: TraceScope,
 }
 
 fn keeps_panicking() -> ProviderError {
@@ -167,8 +181,15 @@ impl ProviderHandle {
     ) -> Self {
         let (limits, kinds) =
             (provider.limits(), Offer::new(provider.kinds(), Some(provider.clone())).into());
-        let actor = supervisor
-            .start(&Self::actor_name(name), ProviderActor { batches: BTreeMap::new(), generation: 0 });
+        for kind in provider.kinds() {
+            let schema = kind.schema();
+            for field in schema.fields.iter().chain(&schema.outputs).filter(|field| field.holds_sensitive()) {
+                supervisor.bus.redactor.add_field(name, &field.name);
+            }
+        }
+        let scope = TraceScope::new(supervisor.bus.redactor.clone(), name);
+        let actor = ProviderActor { batches: BTreeMap::new(), generation: 0, scope: scope.clone() };
+        let actor = supervisor.start(&Self::actor_name(name), actor);
         Self {
             name: name.to_owned(),
             actor,
@@ -179,6 +200,7 @@ impl ProviderHandle {
             tariff: Tariff::default(),
             gates: Mutex::default(),
             store,
+            scope,
         }
     }
 
@@ -189,14 +211,15 @@ impl ProviderHandle {
     /// Has the actor run `call`. It is dropped if the caller stops waiting.
     fn submit<T: Send + 'static>(
         &self,
-        call: impl Future<Output = T> + Send + 'static,
-        mut reply: oneshot::Sender<T>,
+        call: impl Future<Output = Answer<T>> + Send + 'static,
+        mut reply: oneshot::Sender<Answer<T>>,
     ) {
+        let scope = self.scope.clone();
         let call = async move {
             tokio::select! {
                 biased;
                 () = reply.closed() => {}
-                answer = call => drop(reply.send(answer)),
+                answer = call => drop(reply.send(answer.map_err(|error| scrub_error(&scope, error)))),
             }
         };
         self.actor.do_send(Call(call.in_current_span().boxed()));
@@ -235,11 +258,11 @@ impl ProviderHandle {
     }
 
     pub(crate) async fn page(&self, kind: &Arc<dyn Kind>, cursor: Option<&str>) -> Answer<Page> {
-        self.query(|| {
+        let page = self.query(|| {
             let (kind, cursor) = (kind.clone(), cursor.map(str::to_owned));
             async move { kind.list(cursor.as_deref()).await }
-        })
-        .await
+        });
+        Ok(scrub_page(&self.scope, kind.schema(), page.await?))
     }
 
     /// Every page of one kind, counted in `pages`. If one page fails, the listing fails.
@@ -250,27 +273,25 @@ impl ProviderHandle {
         pages: &mut u64,
     ) -> Answer<Listing> {
         let (mut listing, mut cursor) = (Listing::default(), None);
+        let mut pager = Pager::default();
         loop {
             *pages += 1;
             let mut page = self.page(kind, cursor.as_deref()).await?;
-            let next = page.next.take();
+            pager.check(&page)?;
+            cursor = page.next.take();
             listing.absorb(page, earlier);
-            match next {
-                None => return Ok(listing),
-                next if next == cursor => {
-                    return Err(ProviderError::rejected("the listing does not advance"));
-                }
-                next => cursor = next,
+            if cursor.is_none() {
+                return Ok(listing);
             }
         }
     }
 
     pub(crate) async fn poll(&self, tasks: &[TaskId]) -> Answer<Vec<(TaskId, TaskState)>> {
-        self.query(|| {
+        let states = self.query(|| {
             let (provider, tasks) = (self.provider.clone(), tasks.to_vec());
             async move { provider.poll(&tasks).await }
-        })
-        .await
+        });
+        Ok(states.await?.into_iter().map(|(task, state)| (task, scrub_task(&self.scope, state))).collect())
     }
 
     /// Waits for a place behind each of `gates`.

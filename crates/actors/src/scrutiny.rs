@@ -102,6 +102,9 @@ impl Services {
                 file(&mut finding, name, subject.part.as_deref(), policy.analyze(&subject).await);
             }
         }
+        for said in finding.notes.iter_mut().chain(&mut finding.denials) {
+            *said = self.bus.scrub_echo(said);
+        }
         finding
     }
 
@@ -177,13 +180,15 @@ impl Services {
         for (name, policy) in self.policies.iter() {
             file(&mut whole, name, None, policy.analyze_stack(&all).await);
         }
-        whole.notes.iter().for_each(|note| plan.remark(self.bus.scrub(note)));
+        for note in &whole.notes {
+            plan.remark(self.bus.scrub_echo(note));
+        }
         let at = Location::whole(format!("stack {}", manifest.stack()));
         Diagnostics::check(
             whole
                 .denials
                 .iter()
-                .map(|denial| at.error(self.bus.scrub(format!("it is denied: {denial}")), ""))
+                .map(|denial| at.error(format!("it is denied: {}", self.bus.scrub_echo(denial)), ""))
                 .collect(),
         )
     }

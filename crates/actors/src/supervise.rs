@@ -59,7 +59,7 @@ impl Crash {
 
 #[derive(Clone)]
 pub(crate) struct Supervisor {
-    bus: Bus,
+    pub(crate) bus: Bus,
     stop: CancellationToken,
     health: Arc<Mutex<BTreeMap<String, watch::Receiver<ActorHealth>>>>,
 }

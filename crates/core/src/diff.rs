@@ -159,7 +159,7 @@ impl Differ<'_> {
                     Origin::Adopted => sides.recorded.is_some() && sides.seen.is_some(),
                 };
                 let moved = sides.seen.is_some() && sides.recorded.is_some() && sides.seen != sides.recorded;
-                if remembered && wanted != recorded && !moved {
+                if remembered && !field.is_same(wanted, recorded) && !moved {
                     self.compare(path, sides.seen.or(recorded), wanted, true);
                 }
             }

@@ -7,8 +7,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
-    Address, Condition, Discovery, FieldChange, Lookup, Machines, Mark, Next, Page, Path, Prices, Problem,
-    ProviderError, Receipt, Resource, Schema, Spec, Step,
+    Address, Condition, Discovery, FieldChange, Lookup, Machines, Mark, Next, Page, Pager, Path, Prices,
+    Problem, ProviderError, Receipt, Resource, Schema, Spec, Step,
     schema::conform_fields,
     value::{is_known, is_unknown},
 };
@@ -142,7 +142,7 @@ pub trait Kind: Send + Sync + 'static {
     /// One page of all resources of this kind, managed or not. A failure is an error, never an empty page.
     ///
     /// A resource that exists throughout must be on some page, whatever is deleted between two of
-    /// them. It may be on several, and the last one counts.
+    /// them. It may be on several, and the last one counts. A listing that a [`Pager`] refuses fails.
     async fn list(&self, cursor: Option<&str>) -> Result<Page, ProviderError>;
 
     /// Reads one resource afresh.
@@ -159,14 +159,7 @@ pub trait Kind: Send + Sync + 'static {
 
     /// Every resource that carries one of `marks`, protected or not. It may return others too.
     async fn find(&self, _marks: &[Mark]) -> Result<Page, ProviderError> {
-        let mut all = self.list(None).await?;
-        while let Some(cursor) = all.next.take() {
-            all.append(self.list(Some(&cursor)).await?);
-            if all.next == Some(cursor) {
-                return Err(ProviderError::rejected("the listing does not advance"));
-            }
-        }
-        Ok(all)
+        Pager::collect(|cursor| async move { self.list(cursor.as_deref()).await }).await
     }
 
     /// Asks the provider whether it could do what is proposed: for each change of a plan, and again

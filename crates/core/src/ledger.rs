@@ -64,6 +64,9 @@ pub trait Ledger: Send + Sync {
     /// Whether `text` holds a known secret.
     fn is_secret(&self, text: &str) -> bool;
 
+    /// All the known secrets.
+    fn redactor(&self) -> crate::Redactor;
+
     /// Publishes a remark, with the apply that is working on its subject if there is one.
     fn tell(&self, subject: Option<(Stack, Address)>, tone: Tone, message: &str);
 }

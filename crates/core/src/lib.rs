@@ -19,6 +19,7 @@ pub mod ledger;
 mod machines;
 mod mark;
 mod operation;
+mod paging;
 pub mod policy;
 mod provider;
 mod record;
@@ -47,13 +48,14 @@ pub use kind::{Kind, Probe, Proposal, Update, prepare};
 pub use machines::Machines;
 pub use mark::Mark;
 pub use operation::{JournalEntry, Operation, OperationState};
+pub use paging::Pager;
 pub use provider::{Limits, Provider};
 pub use record::Action;
 #[doc(hidden)]
 pub use record::{OpenStep, Record, Standing, Unfinished};
 pub use resource::{Lookup, Page, Resource, Unreadable};
 pub use schema::{Field, OnChange, Problem, Schema, Shape};
-pub use secret::{Redactor, Secret};
+pub use secret::{Redactor, Secret, SecretFields, TraceScope};
 #[doc(hidden)]
 pub use selector::Selector;
 pub use step::{Gate, Next, Receipt, Step, TaskId, TaskState};

@@ -41,6 +41,19 @@ pub fn check_script(field: &str, text: &str) -> Result<(), crate::Problem> {
     if is_broken { Err(crate::Problem::new(field, cause, "save it with LF line ends")) } else { Ok(()) }
 }
 
+/// `text` with LF line ends and no byte order mark.
+pub fn unix_text(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+}
+
+/// `text` cut to at most `limit` characters. The cut takes a whole line, or else a whole word, since a
+/// [`Redactor`](crate::Redactor) would not know half of a secret.
+pub fn truncate(text: &str, limit: usize) -> &str {
+    let Some((end, _)) = text.char_indices().nth(limit) else { return text };
+    let head = &text[..end];
+    head.rsplit_once('\n').or_else(|| head.rsplit_once(' ')).map_or(head, |(kept, _)| kept)
+}
+
 /// Advice for a name that is not among `known`: the likely misspelling, or else the choices.
 #[doc(hidden)]
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
@@ -142,6 +155,13 @@ mod tests {
         assert_eq!(suggest("server_typ", ["name", "server_type"]), "did you mean `server_type`?");
         assert_eq!(suggest("type", ["name", "server_type"]), "did you mean `server_type`?");
         assert_eq!(suggest("colour", ["name", "image"]), "use one of: name, image");
+    }
+
+    #[test]
+    fn a_cut_leaves_no_half_of_a_line_or_word() {
+        assert_eq!(truncate("one\ntwo three", 11), "one");
+        assert_eq!(truncate("é two three", 8), "é two");
+        assert_eq!(truncate("one two", 7), "one two");
     }
 
     #[test]

@@ -74,8 +74,12 @@ impl Path {
 
     /// The value at this path.
     pub fn get<'a>(&self, spec: &'a Spec) -> Option<&'a Value> {
-        let (first, rest) = self.0.split_first()?;
-        rest.iter().try_fold(spec.get(first)?, |value, key| match value {
+        self.within(spec.get(self.0.first()?)?)
+    }
+
+    /// The value at this path, given that of its top-level `field`.
+    pub fn within<'a>(&self, field: &'a Value) -> Option<&'a Value> {
+        self.0.iter().skip(1).try_fold(field, |value, key| match value {
             Value::Array(items) => items.get(key.parse::<usize>().ok()?),
             other => other.get(key),
         })

@@ -9,7 +9,7 @@ use std::{
 };
 
 use drover_core::{
-    ErrorClass, Lookup, Mark, Page, Probe, ProviderError, Receipt, Spec, Step, Unreadable, Update,
+    ErrorClass, Lookup, Mark, Page, Pager, Probe, ProviderError, Receipt, Spec, Step, Unreadable, Update,
 };
 use drover_http::{Priority, Request};
 use futures_util::future::{join_all, try_join_all};
@@ -53,7 +53,8 @@ impl Collection {
 
     /// Pages are offsets, so a delete moves every later item towards the first page, and a walk from
     /// the front can step over one. This walk finds the last page and goes backwards, where such an
-    /// item moves into a page that is yet to be read. A cursor with `?` is a guess at the last page.
+    /// item moves into a page that is yet to be read. A cursor with `?` is a guess at the last page,
+    /// and has one more `?` for each announced last page that has turned out not to be.
     async fn page(
         &self,
         selector: Option<&str>,
@@ -70,12 +71,17 @@ impl Collection {
             .await?;
         let figure = |key: &str| reply["meta"]["pagination"][key].as_u64().map(|figure| figure as usize);
         let last = figure("last_page").or(figure("next_page")).unwrap_or(number);
+        let guesses = cursor.map_or(0, |cursor| cursor.matches('?').count());
+        Pager::check_last_page(last, guesses)?;
         if selector.is_none() && cursor.is_none_or(|cursor| cursor.ends_with('?')) {
             self.pages.store(last, Ordering::Relaxed);
         }
         let next = match figure("next_page") {
             Some(next) if cursor.is_none_or(|cursor| cursor.ends_with('?')) => {
-                Some(format!("{}?", last.max(next)))
+                // A reply that does not lead on gives the same cursor again, which the pager refuses.
+                let has_grown = figure("last_page").is_some() && last.max(next) > number;
+                let marks = (guesses + usize::from(has_grown)).max(1);
+                Some(format!("{}{}", last.max(next), "?".repeat(marks)))
             }
             _ => (number > 1).then(|| last.clamp(1, number - 1).to_string()),
         };
@@ -131,11 +137,7 @@ impl Collection {
             return self.walk(None).await;
         }
         match try_join_all(selectors.iter().map(|selector| self.walk(Some(selector)))).await {
-            Ok(pages) => {
-                let mut all = Page::default();
-                pages.into_iter().for_each(|page| all.append(page));
-                Ok(all)
-            }
+            Ok(pages) => Ok(Pager::merge(pages)),
             // The selectors only save requests, so one that is refused must not stop the work.
             Err(error) if error.class == ErrorClass::Rejected => self.walk(None).await,
             Err(error) => Err(error),
@@ -143,11 +145,8 @@ impl Collection {
     }
 
     async fn walk(&self, selector: Option<&str>) -> Result<Page, ProviderError> {
-        let mut all = self.page(selector, None, Priority::Poll).await?;
-        while let Some(cursor) = all.next.take() {
-            all.append(self.page(selector, Some(&cursor), Priority::Poll).await?);
-        }
-        Ok(all)
+        Pager::collect(|cursor| async move { self.page(selector, cursor.as_deref(), Priority::Poll).await })
+            .await
     }
 
     fn step(&self, name: &str, method: &Method, tail: &str, body: Value) -> Step {

@@ -150,7 +150,7 @@ impl Client {
     }
 
     async fn attempt(&self, request: &Request) -> Result<Response, Failure> {
-        let (method, target) = (&request.method, request.target());
+        let (method, target) = (&request.method, trace::target(request));
         let wire = request
             .build(&self.base)
             .map_err(|error| ProviderError::rejected(format!("{target}: {error}")))?;

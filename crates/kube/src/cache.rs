@@ -22,6 +22,9 @@ use crate::{
     retry::{Complaint, Fault},
 };
 
+/// The most objects in one listing.
+const MAX_OBJECTS: usize = 250_000;
+
 pub(crate) struct Cache<K> {
     /// By `namespace/name`, or by name.
     objects: RefCell<BTreeMap<String, Rc<K>>>,
@@ -93,7 +96,15 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + '
             let (mut events, mut listed) = (pin!(events.take_until(clients.changed())), BTreeMap::new());
             while let Some(event) = events.next().await {
                 let event = event.map_err(|error| Fault::Failed(drover_http::root_cause(&error).to_string()));
-                if !matches!(event, Ok(watcher::Event::Init)) {
+                if let Ok(watcher::Event::InitApply(object)) = &event
+                    && (listed.len() >= MAX_OBJECTS || listed.contains_key(&key(object)))
+                {
+                    let cause = "the listing does not end; check any proxy before the API server";
+                    complaint.note::<()>(&what, &Err(Fault::Failed(cause.to_owned())));
+                    tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+                    break;
+                }
+                if !matches!(event, Ok(watcher::Event::Init | watcher::Event::InitApply(_))) {
                     complaint.note(&what, &event);
                 }
                 match event {

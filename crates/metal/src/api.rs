@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 pub(crate) use drover_core::value::each;
 use drover_core::{
-    ErrorClass, Lookup, Page, Problem, ProviderError, Receipt, Step, Unreadable, value::untyped,
+    ErrorClass, Lookup, Page, Pager, Problem, ProviderError, Receipt, Step, Unreadable, value::untyped,
 };
 use drover_http::{
     Budget, Client, Dialect, Failure, Memo, Request, Response, Transport, base_url, credential,
@@ -152,7 +152,8 @@ impl Api {
         observe: impl Fn(&Value) -> Lookup,
     ) -> Result<Page, ProviderError> {
         'walk: for _ in 0..WALKS {
-            let (mut all, mut total) = (Page::default(), None);
+            let (mut pages, mut pager, mut total) = (Vec::new(), Pager::default(), None);
+            let mut announced = std::collections::BTreeSet::new();
             for number in 1_u64.. {
                 let reply =
                     self.call(request.clone().query("page", number).query("per_page", PER_PAGE)).await?;
@@ -169,11 +170,15 @@ impl Api {
                         Lookup::Gone => {}
                     }
                 }
-                all.append(page);
+                announced.extend(meta["last_page"].as_u64().map(|last| last as usize));
+                Pager::check_last_page(announced.last().copied().unwrap_or(0), announced.len())?;
                 let more =
                     meta["last_page"].as_u64().map_or(meta["next"]["href"].is_string(), |last| number < last);
-                if !more || items.is_empty() {
-                    return Ok(all);
+                page.next = more.then(|| number.to_string());
+                pager.check(&page)?;
+                pages.push(page);
+                if !more {
+                    return Ok(Pager::merge(pages));
                 }
             }
         }

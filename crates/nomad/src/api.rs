@@ -69,6 +69,11 @@ impl Api {
     /// A whole list, and the index to wait for a change from.
     pub(crate) async fn list(&self, request: Request) -> Result<(Vec<Value>, u64), ProviderError> {
         let reply = self.call(request).await?;
+        // Nomad pages only when it is asked to, and it is not.
+        if reply.header("x-nomad-nexttoken").is_some_and(|token| !token.is_empty()) {
+            let cause = "the reply is only one page of a list; check `endpoint`, and any proxy before it";
+            return Err(ProviderError::new(ErrorClass::Unavailable, cause));
+        }
         match (reply.json(), index(&reply)) {
             (Value::Array(rows), Some(index)) => Ok((rows, index)),
             (Value::Null, Some(index)) if reply.body.starts_with(b"null") => Ok((Vec::new(), index)),

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use drover_core::{
-    Baseline, Field, Kind, Origin, Resource, Shape, Spec, Stack, diff, prepare,
+    Baseline, Field, Kind, Origin, Resource, Secret, Shape, Spec, Stack, diff, prepare,
     text::{printable, printable_json},
 };
 use serde_json::Value;
@@ -49,10 +49,10 @@ pub fn export(stack: &Stack, adoptees: &[Adoptee<'_>], mut taken: HashSet<String
             template(value, kind.schema().field(name), &address_of);
         }
         kind.schema().prune(&mut spec);
-        let mut lines = vec![
-            format!("  {}:", text(&address_of(&kind.schema().kind, &resource.id).unwrap_or_default())),
-            format!("    kind: {}", text(&kind.schema().kind)),
-        ];
+        let own = address_of(&kind.schema().kind, &resource.id).unwrap_or_default();
+        let variables = ask_for_secrets(&mut spec, &own);
+        let mut lines =
+            vec![format!("  {}:", text(&own)), format!("    kind: {}", text(&kind.schema().kind))];
         lines.extend(ambiguous.then(|| format!("    provider: {}", text(provider))));
         let plain = resource.id.parse::<u32>().is_ok_and(|number| number.to_string() == resource.id);
         lines.push(format!("    adopt: {}", if plain { resource.id.clone() } else { text(&resource.id) }));
@@ -60,6 +60,12 @@ pub fn export(stack: &Stack, adoptees: &[Adoptee<'_>], mut taken: HashSet<String
             lines.push(format!(
                 "    # Left alone, since they cannot be declared as they are: {}",
                 printable(&left_out.join(", "))
+            ));
+        }
+        if !variables.is_empty() {
+            lines.push(format!(
+                "    # Set these to the secret values that it has now: {}",
+                variables.join(", ")
             ));
         }
         let lacking = kind.schema().lacks_for_create(&spec);
@@ -83,11 +89,40 @@ pub fn export(stack: &Stack, adoptees: &[Adoptee<'_>], mut taken: HashSet<String
     yaml
 }
 
+fn is_masked(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains(Secret::MASK),
+        Value::Array(items) => items.iter().any(is_masked),
+        Value::Object(map) => map.values().any(is_masked),
+        _ => false,
+    }
+}
+
+/// Takes each masked field from an environment variable, since applying the mask would overwrite the
+/// secret. Returns the names of the variables.
+fn ask_for_secrets(spec: &mut Spec, address: &str) -> Vec<String> {
+    let mut variables = Vec::new();
+    for (field, value) in spec.iter_mut().filter(|(_, value)| is_masked(value)) {
+        let name =
+            format!("{address}_{field}").to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        *value = format!("${{env:{name}}}").into();
+        variables.push(name);
+    }
+    variables
+}
+
 /// The fields to declare, and those that would be refused or would show as a difference.
 fn declaration(Adoptee { kind, resource, shown, .. }: &Adoptee<'_>) -> (Spec, Vec<String>) {
     let (mut spec, mut left_out) = ((*shown).clone(), Vec::new());
     kind.declarable(&mut spec);
     kind.schema().prune(&mut spec);
+    spec.retain(|name, value| {
+        let can_go = is_masked(value) && kind.schema().field(name).is_none_or(|field| !field.required);
+        if can_go {
+            left_out.push(name.clone());
+        }
+        !can_go
+    });
     let mut adopted = Baseline::default();
     adopted.origin = Origin::Adopted;
     loop {

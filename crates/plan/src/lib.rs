@@ -26,7 +26,7 @@ pub use export::{Adoptee, export};
 #[doc(hidden)]
 pub use intent::{Intent, Mandate};
 #[doc(hidden)]
-pub use manifest::{Attributes, Bundle, Declared, json_schema};
+pub use manifest::{Attributes, Bundle, Declared, Expansion, json_schema};
 pub use manifest::{Loader, Manifest};
 pub use plan::{Change, Held, Notice, Plan, PlanOptions, Summary};
 #[doc(hidden)]

@@ -9,6 +9,9 @@ use crate::document::read_text;
 /// The largest file that `${file:PATH}` reads.
 const MAX_FILE_BYTES: usize = 1 << 20;
 
+/// The most substitutions in one text, and the texts between them.
+const MAX_PIECES: usize = 200_000;
+
 pub(crate) const FILE_HELP: &str = "a relative path starts from the folder of the file that names it";
 
 /// A cause and its likely fix.
@@ -49,6 +52,12 @@ pub(crate) fn parse(mut text: &str) -> Result<Vec<Piece>, Complaint> {
                 "close it with `}`, or write `$${` for the text `${`".into(),
             ));
         };
+        if pieces.len() >= MAX_PIECES {
+            return Err((
+                format!("this text passes the limit of {MAX_PIECES} parts"),
+                "shorten it".to_owned(),
+            ));
+        }
         literal.push_str(before);
         if !literal.is_empty() {
             pieces.push(Piece::Text(std::mem::take(&mut literal)));

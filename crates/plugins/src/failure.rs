@@ -1,5 +1,6 @@
 //! A call that did not succeed.
 
+use drover_core::text::truncate;
 use prost::Message;
 use tonic::{Code, Status};
 
@@ -84,7 +85,7 @@ impl Failure {
         let text =
             if text.contains("Traceback (most recent") { text.lines().last().unwrap_or(text) } else { text };
         let mut message: String =
-            if text.is_empty() { status.code().to_string() } else { text.chars().take(LONGEST).collect() };
+            if text.is_empty() { status.code().to_string() } else { truncate(text, LONGEST).to_owned() };
         for key in detail(".ConfigureErrorMissingKeys")
             .and_then(|bytes| ConfigureErrorMissingKeys::decode(bytes).ok())
             .unwrap_or_default()

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use drover_core::{Redactor, text::truncate};
 use tokio::time::Instant;
 
 use crate::{
@@ -25,6 +26,7 @@ pub struct Logger(Arc<(String, Mutex<State>)>);
 #[derive(Default)]
 struct State {
     listener: Option<Listener>,
+    redactor: Redactor,
     /// When the present second began, and the lines since.
     window: Option<(Instant, u32)>,
     closed: bool,
@@ -44,13 +46,18 @@ impl Logger {
         self.state().listener = Some(Arc::new(listener));
     }
 
+    /// Masks the secrets that `redactor` knows in each line from now on.
+    pub fn redact_with(&self, redactor: Redactor) {
+        self.state().redactor = redactor;
+    }
+
     pub(crate) fn close(&self) {
         *self.state() = State { closed: true, ..State::default() };
     }
 
     /// Logs one line. It never waits, and does nothing once the plugin is closed.
     pub fn log(&self, mut line: LogRequest) {
-        let listener = {
+        let (listener, redactor) = {
             let mut state = self.state();
             state.window.take_if(|(began, _)| began.elapsed() >= Duration::from_secs(1));
             let (_, count) = state.window.get_or_insert_with(|| (Instant::now(), 0));
@@ -58,9 +65,9 @@ impl Logger {
             if (*count > PER_SECOND && line.severity > 0) || state.closed {
                 return;
             }
-            state.listener.clone()
+            (state.listener.clone(), state.redactor.clone())
         };
-        line.message = line.message.trim().chars().take(LONGEST).collect();
+        line.message = truncate(&redactor.scrub_echo(line.message.trim()), LONGEST).to_owned();
         let (plugin, urn, message) =
             (&self.0.0, Some(&line.urn).filter(|urn| !urn.is_empty()), &line.message);
         match line.severity {
@@ -70,7 +77,9 @@ impl Logger {
             2 => tracing::warn!(plugin, urn, "{message}"),
             _ => tracing::error!(plugin, urn, "{message}"),
         }
-        listener.into_iter().for_each(|listener| listener(&line));
+        if let Some(listener) = listener {
+            listener(&line);
+        }
     }
 
     pub(crate) fn route(&self, call: Call) -> Reply {

@@ -93,12 +93,20 @@ pub(crate) fn template(desk: &Desk, pool: &Pool, source: usize, name: &str) -> S
     source.spec.clone().into_iter().chain(field.map(|field| (field.to_owned(), name.into()))).collect()
 }
 
-fn machine(pool: &Pool, record: Record, claim: Claim, presence: Presence, digests: &[String]) -> Machine {
+fn machine(
+    pool: &Pool,
+    record: Record,
+    claim: Claim,
+    presence: Presence,
+    digests: &[Vec<String>],
+) -> Machine {
     let here = |at: &usize| {
         record.provider.is_empty()
             || (&pool.sources[*at].provider, &pool.sources[*at].kind) == (&record.provider, &record.kind)
     };
-    let exact = (0..pool.sources.len()).filter(here).find(|at| digests[*at] == digest_of(&record.address));
+    let exact = (0..pool.sources.len())
+        .filter(here)
+        .find(|at| digests[*at].iter().any(|one| one == digest_of(&record.address)));
     let source = exact.or((0..pool.sources.len()).find(here));
     Machine { record, claim, presence, source, outdated: exact.is_none(), busy: false, billed_since: None }
 }
@@ -142,7 +150,8 @@ pub(crate) async fn take(
     let places = pool.sources.iter().map(|source| (&source.provider, &source.kind));
     let places: BTreeSet<_> =
         places.chain(records.iter().map(|record| (&record.provider, &record.kind))).collect();
-    let digests: Vec<String> = pool.sources.iter().map(|source| source.digest()).collect();
+    let digests: Vec<_> =
+        pool.sources.iter().map(|source| crate::spec::digests(&source.kind, &source.spec)).collect();
     let selector = pool
         .take_over
         .as_deref()
@@ -203,7 +212,7 @@ pub(crate) async fn take(
                 // Another pool may be taking it at this moment.
                 let contested =
                     foreign.iter().any(|(_, other)| other.member().is_some_and(|id| id.starts_with(&prefix)));
-                entry.address.with_member(&format!("{prefix}{}", digests[source])).filter(|_| !contested)
+                entry.address.with_member(&format!("{prefix}{}", digests[source][0])).filter(|_| !contested)
             };
             if let Some((address, claim)) =
                 marked.map(|address| (address, Claim::Marked)).or_else(|| Some((granted()?, Claim::Granted)))

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     census::{self, digest_of},
-    spec::digest,
+    spec::digests,
 };
 
 fn sources(value: Option<&Value>) -> impl Iterator<Item = &Value> {
@@ -259,8 +259,9 @@ pub(crate) fn sacrifices(spec: &Spec, members: &[Address]) -> Option<String> {
     let flag = |field: &str| spec.get(field) == Some(&true.into());
     let made_by = |source: &Value| {
         let template =
-            source["spec"].as_object().zip(text(&source["kind"])).map(|(spec, kind)| digest(kind, spec));
-        members.iter().filter(|member| template.as_deref() == Some(digest_of(member))).count() as u64
+            source["spec"].as_object().zip(text(&source["kind"])).map(|(spec, kind)| digests(kind, spec));
+        members.iter().filter(|member| template.iter().flatten().any(|one| one == digest_of(member))).count()
+            as u64
     };
     let over = |count: u64, max: Option<&Value>| {
         max.and_then(Value::as_u64).map_or(0, |max| count.saturating_sub(max))

@@ -1,8 +1,11 @@
 //! What a pool's declaration says.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use drover_core::{Spec, text::TimeSpan};
+use drover_core::{
+    Path, Record, Schema, SecretFields, Spec,
+    text::{TimeSpan, unix_text},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -171,6 +174,52 @@ pub(crate) fn digest(kind: &str, spec: &Spec) -> String {
     let mut template = json!([kind, spec]);
     template.sort_all_objects();
     hex::encode(&Sha256::digest(Value::to_string(&template))[..3])
+}
+
+/// The digests that a member of this template may carry: its own, and those of the same template with its
+/// user data saved on another system. A digest cannot leave line ends out, since released members have theirs.
+pub(crate) fn digests(kind: &str, spec: &Spec) -> Vec<String> {
+    let saved_as = |mark: &str, line_end: &str| {
+        let mut spec = spec.clone();
+        if let Some(Value::String(text)) = spec.get_mut("user_data") {
+            *text = format!("{mark}{}", unix_text(text).replace('\n', line_end));
+        }
+        digest(kind, &spec)
+    };
+    let mut all = vec![digest(kind, spec)];
+    if spec.contains_key("user_data") {
+        all.extend([
+            saved_as("", "\n"),
+            saved_as("", "\r\n"),
+            saved_as("\u{feff}", "\n"),
+            saved_as("\u{feff}", "\r\n"),
+        ]);
+    }
+    all
+}
+
+/// The secret fields of a member that is made as `spec`, of the pool that has the record `pool`.
+pub(crate) fn member_secret_fields(
+    pool: Option<&Record>,
+    schema: &Schema,
+    name_field: &str,
+    spec: &Spec,
+) -> BTreeSet<String> {
+    let is_secret = |field: &str, value: &Value| {
+        if schema.field(field).is_some_and(|field| field.holds_sensitive()) {
+            return true;
+        }
+        let Some(secret) = pool.map(SecretFields::of) else { return false };
+        if field == name_field {
+            return secret.fields.contains("name");
+        }
+        if secret.fields.iter().any(|name| name.contains('.')) {
+            return secret.covers(&Path::from("sources").join("spec").join(field));
+        }
+        // A pool that has not been applied since parts were first recorded has only its secrets to go by.
+        secret.is_in(value)
+    };
+    spec.iter().filter(|(field, value)| is_secret(field, value)).map(|(field, _)| field.clone()).collect()
 }
 
 impl Source {

@@ -21,6 +21,9 @@ use crate::{
 struct Sealed {
     fields: Spec,
     secrets: BTreeSet<String>,
+    /// The resource's name and fingerprint, if either is a copy of a secret field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    identity: Option<(String, String)>,
 }
 
 pub(crate) struct Database {
@@ -246,7 +249,13 @@ fn put_record(sealer: &Sealer, record: &Record) -> Result<Statement, StoreError>
         let mut open = record.clone();
         let fields =
             record.secret_fields.iter().filter_map(|field| open.baseline.spec.remove_entry(field)).collect();
-        let hidden = Sealed { fields, secrets: std::mem::take(&mut open.secrets) };
+        let secret = drover_core::SecretFields::of(record);
+        let tells = |text: &str| {
+            secret.is_copy(&record.baseline.spec, text) || secret.found_in(text).next().is_some()
+        };
+        let identity = (tells(&record.name) || tells(&record.fingerprint))
+            .then(|| (std::mem::take(&mut open.name), std::mem::take(&mut open.fingerprint)));
+        let hidden = Sealed { fields, secrets: std::mem::take(&mut open.secrets), identity };
         let is_needed = !hidden.fields.is_empty() || !hidden.secrets.is_empty();
         (encode(&open)?, is_needed.then(|| sealer.seal(encode(&hidden)?.as_bytes())).transpose()?)
     };
@@ -263,10 +272,14 @@ fn put_record(sealer: &Sealer, record: &Record) -> Result<Statement, StoreError>
 fn get_record(sealer: &Sealer, row: &[Cell]) -> Result<Record, StoreError> {
     let mut record: Record = parse(&row[0])?;
     if row[1] != Cell::Null {
-        let Sealed { fields, secrets } =
+        let Sealed { fields, secrets, identity } =
             serde_json::from_slice(&sealer.unseal(row[1].bytes()?)?).map_err(StoreError::json)?;
         record.baseline.spec.extend(fields);
         record.secrets = secrets;
+        if let Some((name, fingerprint)) = identity {
+            record.name = name;
+            record.fingerprint = fingerprint;
+        }
     }
     Ok(record)
 }

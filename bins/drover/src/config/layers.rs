@@ -177,7 +177,7 @@ impl Resolver<'_> {
                         let key = path.keys().last().map(|key| key.to_lowercase()).unwrap_or_default();
                         let is_credential =
                             ["token", "secret", "password", "key"].iter().any(|word| key.ends_with(word));
-                        if is_credential || text.contains("${env:") {
+                        if is_credential || text.contains("${env:") || text.contains("${file:") {
                             self.redactor.add(&plain);
                         }
                         *text = plain;

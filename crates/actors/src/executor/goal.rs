@@ -204,7 +204,8 @@ impl<'a> Operation<'a> {
             self.emit(EventKind::Warning { message: self.run.services.bus.scrub(message) });
         }
         if job.referenced {
-            let attributes = Attributes::of(goal.spec.clone(), &resource);
+            let mut attributes = Attributes::of(goal.spec.clone(), &resource);
+            attributes.inherit_secrets(&goal.declared, &**self.kind);
             self.run.attributes.borrow_mut().insert(job.declared.address.clone(), attributes);
         }
         goal.declared.stamp(&**self.kind, &mut self.state.record, goal.spec);

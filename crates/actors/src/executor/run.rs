@@ -54,13 +54,14 @@ pub(super) struct Progress {
     states: RefCell<HashMap<usize, Rc<Mutex<State>>>>,
     /// The attributes of referenced resources that this run has applied.
     pub(super) attributes: RefCell<BTreeMap<Address, Attributes>>,
+    expansion: drover_plan::Expansion,
     /// Resources whose replacement turned out to be needless, by the job that would have created them.
     pub(super) spared: RefCell<HashMap<usize, Record>>,
 }
 
 impl Progress {
     pub(super) fn new(services: Services, plan: Plan, schedule: Arc<Schedule>, log: Arc<Log>) -> Self {
-        schedule.intent.manifest.secrets().for_each(|secret| services.bus.redactor.add(secret));
+        schedule.intent.manifest.register_secrets(&services.bus.redactor);
         Self {
             accounts: services.accounts(),
             services,
@@ -76,6 +77,7 @@ impl Progress {
             outcomes: RefCell::new(vec![None; schedule.jobs.len()]),
             states: RefCell::default(),
             attributes: RefCell::default(),
+            expansion: drover_plan::Expansion::of(&schedule.intent.manifest),
             spared: RefCell::default(),
             schedule,
         }
@@ -296,8 +298,9 @@ impl Progress {
     /// `declared`'s spec, with what this run has learned filled in.
     pub(super) fn resolve(&self, declared: &Declared, kind: &dyn Kind) -> Result<Spec, String> {
         let applied = self.attributes.borrow();
-        let resolved =
-            declared.resolve(kind, |target| applied.get(target).or_else(|| self.schedule.known.get(target)));
+        let resolved = declared.resolve_within(&self.expansion, kind, |target| {
+            applied.get(target).or_else(|| self.schedule.known.get(target))
+        });
         resolved.map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join(". "))
     }
 

@@ -202,29 +202,7 @@ impl Item {
     fn attribute_to(&mut self, record: &Record, kind: &dyn Kind) {
         (self.managed, self.stray, self.protect) = (true, false, record.protect);
         (self.stack, self.address) = (Some(record.stack.clone()), Some(record.address.to_string()));
-        for field in &record.secret_fields {
-            self.outputs.get_mut(field).into_iter().for_each(|echo| *echo = Secret::MASK.into());
-            let Some(value) = self.spec.get_mut(field) else { continue };
-            // The name and the labels are copies of fields.
-            let holds = |text: &str| {
-                value == text || value.as_array().is_some_and(|list| list.iter().any(|item| item == text))
-            };
-            if holds(&self.name) {
-                self.name = Secret::MASK.to_owned();
-            }
-            self.labels.retain(|key, _| !holds(key));
-            for (key, label) in &mut self.labels {
-                if value.get(key).is_some_and(|entry| entry == label.as_str()) {
-                    *label = Secret::MASK.to_owned();
-                }
-            }
-            *value = Secret::hide(kind.masked(field, value), &record.secrets);
-        }
-        for change in
-            self.drift.iter_mut().filter(|change| record.secret_fields.contains(change.path.field()))
-        {
-            (change.old, change.new) = (Secret::MASK.into(), Secret::MASK.into());
-        }
+        self.hide_secrets(record, kind);
     }
 
     pub(crate) fn scrub(&mut self, redactor: &Redactor) {

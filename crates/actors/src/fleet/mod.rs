@@ -3,6 +3,7 @@
 mod export;
 mod item;
 mod release;
+mod secrets;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -24,14 +24,14 @@ pub(crate) use conform::conform_fields;
 /// | `"x-assumed" = true` | The default counts as declared, and so is enforced |
 /// | `"x-needed" = true` | Optional for a resource that exists, but needed to create one. A field's name in place of `true` offers that one instead |
 /// | `"x-kept" = true` | Removing the field from a manifest leaves its value as it is |
-/// | `"x-sensitive" = true` | Never shown, and sealed in the store |
+/// | `"x-sensitive" = true` | Never shown, and sealed in the store. It may mark an output too |
 /// | `"x-unique" = true` | No two resources of the kind share a value |
 /// | `"x-set" = true` | A list whose order and repeats mean nothing, and whose members are compared whole |
 /// | `"x-shared" = true` | Such a list, of which only the members that are or were declared are managed |
 /// | `"x-refers" = kind` | It holds the IDs of resources of that kind, so an export writes references |
 /// | `"x-slots" = n` | Stands for `n` numbered fields: `net` for `net0`, `net1`, ... |
 /// | `"x-shorthand" = true` | May also be written as text, which [`Kind::expand`](crate::Kind::expand) reads |
-/// | `"x-follows" = [fields]` | An output that can change when one of these fields does; `*` is any |
+/// | `"x-follows" = [fields]` | An output that can change when one of these fields does, and is secret if one is; `*` is any change |
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Schema {
@@ -166,6 +166,30 @@ impl Field {
     pub fn follows(&self, field: &str) -> bool {
         let stem = field.trim_end_matches(|c: char| c.is_ascii_digit());
         self.follows.iter().any(|followed| ["*", field, stem].contains(&followed.as_str()))
+    }
+
+    /// Whether this output names `field` as one that it follows, and so gives it away.
+    pub(crate) fn derives_from(&self, field: &str) -> bool {
+        self.follows(field) && !self.follows.iter().any(|followed| followed == "*")
+    }
+
+    /// Whether it is sensitive, or has a field inside that is.
+    pub fn holds_sensitive(&self) -> bool {
+        let mut shape = &self.shape;
+        while let Shape::List(inner) | Shape::Map(inner) = shape {
+            shape = inner;
+        }
+        self.sensitive || shape.fields().iter().any(Self::holds_sensitive)
+    }
+
+    /// Whether `a` and `b` are one value of this field. A verbatim text may have been saved on another system.
+    pub fn is_same(&self, a: Option<&Value>, b: Option<&Value>) -> bool {
+        match (&self.shape, a, b) {
+            (Shape::Text { verbatim: true, .. }, Some(Value::String(a)), Some(Value::String(b))) => {
+                a == b || crate::text::unix_text(a) == crate::text::unix_text(b)
+            }
+            _ => a == b,
+        }
     }
 
     /// The name to offer someone who misspelt it.

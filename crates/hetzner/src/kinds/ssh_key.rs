@@ -28,6 +28,7 @@ pub(super) struct SshKey {
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Outputs {
     /// The key's MD5 fingerprint.
+    #[schemars(extend("x-follows" = ["public_key"]))]
     fingerprint: String,
 }
 

@@ -1,12 +1,38 @@
 //! JSON into a [`Node`].
 
-use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged, errors::ParseErrorKind, parse_to_ast};
+use jsonc_parser::{
+    CollectOptions, ParseOptions, Scanner, ScannerOptions, ast, common::Ranged, errors::ParseErrorKind,
+    parse_to_ast, tokens::Token,
+};
 use serde_json::Value;
 
-use super::{Content, Lines, MAX_DEPTH, Node, number, too_deep};
+use super::{
+    Content, Lines, MAX_DEPTH, Node, number,
+    size::{MAX_VALUES, too_many_values},
+    too_deep,
+};
 use crate::Diagnostic;
 
+/// Counts the values before the parser builds its tree. What is wrong with the syntax, the parser reports.
+fn check_size(text: &str, lines: &Lines<'_>) -> Result<(), Diagnostic> {
+    let mut scanner = Scanner::new(text, &ScannerOptions::default());
+    let mut values = 0;
+    while let Ok(Some(token)) = scanner.scan() {
+        values += match token {
+            Token::Comma => 1,
+            // Each also takes room for four items, however few it has.
+            Token::OpenBrace | Token::OpenBracket => 3,
+            _ => 0,
+        };
+        if values > MAX_VALUES {
+            return Err(too_many_values(&lines.at(scanner.token_start())));
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn parse(text: &str, lines: &Lines<'_>) -> Result<Node, Diagnostic> {
+    check_size(text, lines)?;
     let options = ParseOptions {
         allow_missing_commas: false,
         allow_loose_object_property_names: false,

@@ -1,6 +1,7 @@
 //! YAML, TOML and JSON read into one tree that remembers its lines.
 
 mod json;
+mod size;
 mod toml;
 mod yaml;
 
@@ -8,6 +9,7 @@ use std::{collections::HashMap, fs::File, io::Read, path::Path};
 
 use serde_json::Value;
 
+pub(crate) use self::size::TreeSize;
 use crate::{Diagnostic, Location};
 
 /// The most text that a manifest may have, over all its files.

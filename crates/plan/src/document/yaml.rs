@@ -5,7 +5,11 @@ use std::collections::{HashMap, HashSet};
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 use serde_json::Value;
 
-use super::{Content, MAX_DEPTH, Node, number, too_deep};
+use super::{
+    Content, MAX_DEPTH, Node, number,
+    size::{MAX_VALUES, too_many_values},
+    too_deep,
+};
 use crate::{Diagnostic, Location};
 
 /// The most values, and the most text, that the aliases of one file may add to it.
@@ -14,7 +18,15 @@ const MAX_ALIASED_BYTES: usize = 64 << 20;
 
 pub(super) fn parse(text: &str, source: &Location) -> Result<Node, Diagnostic> {
     let events = Parser::new_from_str(text);
-    let mut reader = Reader { events, text, source, anchors: HashMap::new(), aliased: Size::default() };
+    let mut reader = Reader {
+        events,
+        text,
+        source,
+        anchors: HashMap::new(),
+        aliased: Size::default(),
+        anchored: Size::default(),
+        values: 0,
+    };
     let mut root = Node { at: source.at_line(1), content: Content::Scalar(Value::Null) };
     while let Some((document, _)) = reader.node(0)? {
         if root.is_null() {
@@ -48,6 +60,10 @@ struct Reader<'a> {
     source: &'a Location,
     anchors: HashMap<usize, (Node, Size)>,
     aliased: Size,
+    /// The copies that are kept for aliases to use.
+    anchored: Size,
+    /// The values and keys that were read.
+    values: usize,
 }
 
 impl Reader<'_> {
@@ -78,6 +94,7 @@ impl Reader<'_> {
                         size.add(item_size);
                         items.push(item);
                     }
+                    items.shrink_to_fit();
                     (Content::List(items), anchor_id, tag)
                 }
                 Event::MappingStart { anchor_id, tag, .. } => (self.map(depth, &mut size)?, anchor_id, tag),
@@ -87,6 +104,13 @@ impl Reader<'_> {
                 let help =
                     "remove it, or quote the text; files and secrets are `${file:PATH}` and `${env:NAME}`";
                 return Err(at.error(format!("the YAML tag `{tag}` has no meaning here"), help));
+            }
+            self.values += 1;
+            if anchor != 0 {
+                self.anchored.add(size);
+            }
+            if self.values + self.anchored.values > MAX_VALUES || self.anchored.bytes > MAX_ALIASED_BYTES {
+                return Err(too_many_values(&at));
             }
             let node = Node { at, content };
             if anchor != 0 {
@@ -125,6 +149,7 @@ impl Reader<'_> {
             let mut taken: HashSet<String> = entries.iter().map(|(name, _)| name.clone()).collect();
             entries.extend(merged.into_iter().filter(|(name, _)| taken.insert(name.clone())));
         }
+        entries.shrink_to_fit();
         Ok(Content::Map(entries))
     }
 

@@ -6,10 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::sources::{self, Source};
+use super::{
+    size::{MAX_TEXT_BYTES, TOO_LARGE, TOO_LARGE_HELP},
+    sources::{self, Source},
+};
 use crate::{
-    Diagnostics, Location,
-    document::{Content, Format, Node},
+    Diagnostic, Diagnostics, Location,
+    document::{Content, Format, Node, TreeSize},
     template::{self, Complaint, Piece},
 };
 
@@ -35,13 +38,16 @@ impl Bundle {
     pub fn gather(path: impl AsRef<Path>) -> Result<Self, Diagnostics> {
         let path = path.as_ref();
         let mut bundle = Self::default();
+        let mut size = TreeSize::default();
+        let mut room = MAX_TEXT_BYTES;
         for source in sources::read(path)? {
             // What is wrong with the text is reported when it is loaded.
             let (format, at) = (Format::of(Path::new(&source.name)), Location::whole(&source.name));
             if let Some(root) =
                 format.and_then(|format| Node::parse(&source.text, format, &at, &mut Vec::new()))
             {
-                bundle.attach(&root, sources::folder(path));
+                size.add(&root)?;
+                bundle.attach(&root, sources::folder(path), &mut room)?;
             }
             bundle.sources.push(source);
         }
@@ -55,25 +61,35 @@ impl Bundle {
         self
     }
 
-    fn attach(&mut self, node: &Node, folder: &Path) {
+    /// Gathers what `node` names. The files take from `room`.
+    fn attach(&mut self, node: &Node, folder: &Path, room: &mut usize) -> Result<(), Diagnostic> {
         let pieces = match &node.content {
-            Content::List(items) => return items.iter().for_each(|item| self.attach(item, folder)),
-            Content::Map(entries) => return entries.iter().for_each(|(_, item)| self.attach(item, folder)),
+            Content::List(items) => return items.iter().try_for_each(|item| self.attach(item, folder, room)),
+            Content::Map(entries) => {
+                return entries.iter().try_for_each(|(_, item)| self.attach(item, folder, room));
+            }
             Content::Scalar(Value::String(text)) => template::parse(text).unwrap_or_default(),
-            Content::Scalar(_) => return,
+            Content::Scalar(_) => return Ok(()),
         };
         for piece in pieces {
             match piece {
                 Piece::Env(name) => self.env.extend(std::env::var(&name).map(|value| (name, value))),
-                Piece::File(path) if !self.files.contains_key(&path) => {
-                    match template::file(&path, folder) {
-                        Ok(text) => self.files.insert(path, text),
-                        Err((cause, _)) => self.unreadable.insert(path, cause),
-                    };
-                }
+                Piece::File(path) if !self.files.contains_key(&path) => match template::file(&path, folder) {
+                    Ok(text) if text.len() > *room => {
+                        return Err(node.location().error(TOO_LARGE, TOO_LARGE_HELP));
+                    }
+                    Ok(text) => {
+                        *room -= text.len();
+                        self.files.insert(path, text);
+                    }
+                    Err((cause, _)) => {
+                        self.unreadable.insert(path, cause);
+                    }
+                },
                 _ => {}
             }
         }
+        Ok(())
     }
 
     pub(super) fn file(&self, path: &str) -> Result<String, Complaint> {

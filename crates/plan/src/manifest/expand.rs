@@ -1,6 +1,9 @@
 //! Substitutes `${...}` in one value of a manifest.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use drover_core::{
     Address, Path, Schema,
@@ -9,20 +12,37 @@ use drover_core::{
 };
 use serde_json::Value;
 
-use super::{Part, Reference};
+use super::{
+    Part, Reference,
+    size::{
+        MAP_BYTES, MAX_EXPANDED_BYTES, REFERENCE_BYTES, TOO_LARGE, TOO_LARGE_HELP, VALUE_BYTES, weigh,
+        weigh_text,
+    },
+};
 use crate::{
     Diagnostic, Location,
     document::{Content, Node},
     template::{self, Complaint, Environment, Pick, Piece},
 };
 
-/// The most that a manifest may grow to through `count`, variables and files.
-const MAX_EXPANDED_BYTES: usize = 512 << 20;
-/// Roughly what a value costs in memory besides its text.
-const VALUE_BYTES: usize = 64;
-
 /// A variable's value, and the secrets that went into it.
-pub(super) type Variable = (Value, BTreeSet<String>);
+#[derive(Clone, Default)]
+pub(super) struct Variable {
+    pub(super) value: Value,
+    pub(super) secrets: BTreeSet<String>,
+    /// Where in the value they are.
+    pub(super) secret_paths: Vec<Path>,
+}
+
+impl Variable {
+    pub(super) fn plain(value: impl Into<Value>) -> Self {
+        Self { value: value.into(), ..Self::default() }
+    }
+
+    pub(super) fn secret(text: String) -> Self {
+        Self { value: text.as_str().into(), secrets: [text].into(), secret_paths: vec![Path::default()] }
+    }
+}
 
 /// What a reference may point at. `schema` is `None` for an entry that has errors of its own.
 pub(super) struct Target<'a> {
@@ -42,15 +62,19 @@ pub(super) struct Expander<'a> {
     pub(super) errors: Vec<Diagnostic>,
     read: Files<'a>,
     files: HashMap<String, Result<String, Complaint>>,
+    /// Each `${NAME[*].FIELD}` so far.
+    lists: HashMap<(Address, Path), Arc<[Reference]>>,
     spent: usize,
 }
 
 /// Where a value stands, and what its substitution found.
+#[derive(Default)]
 pub(super) struct Scope {
     index: Option<u32>,
     in_spec: bool,
     pub(super) holes: Vec<(Path, Vec<Part>)>,
-    pub(super) secret_fields: BTreeSet<String>,
+    /// The places that secrets went into.
+    pub(super) secret_paths: Vec<Path>,
     pub(super) secrets: BTreeSet<String>,
     pub(super) depends_on: BTreeSet<Address>,
 }
@@ -58,8 +82,7 @@ pub(super) struct Scope {
 impl Scope {
     /// For everything but a spec. Its value must be known now, so it cannot refer to resources.
     pub(super) fn plain(index: Option<u32>) -> Self {
-        let (holes, secret_fields, secrets, depends_on) = Default::default();
-        Self { index, in_spec: false, holes, secret_fields, secrets, depends_on }
+        Self { index, ..Self::default() }
     }
 
     pub(super) fn spec(index: Option<u32>) -> Self {
@@ -71,20 +94,10 @@ fn complain<T>(message: impl Into<String>, help: impl Into<String>) -> Result<T,
     Err((message.into(), help.into()))
 }
 
-fn weigh(value: &Value) -> usize {
-    VALUE_BYTES
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Array(items) => items.iter().map(weigh).sum(),
-            Value::Object(map) => map.iter().map(|(key, item)| key.len() + weigh(item)).sum(),
-            _ => 0,
-        }
-}
-
 impl<'a> Expander<'a> {
     pub(super) fn new(environment: Environment<'a>, read: Files<'a>, errors: Vec<Diagnostic>) -> Self {
         let (vars, targets, secrets, files) = Default::default();
-        Self { environment, read, vars, targets, secrets, errors, files, spent: 0 }
+        Self { environment, read, vars, targets, secrets, errors, files, lists: HashMap::new(), spent: 0 }
     }
 
     pub(super) fn exhausted(&self) -> bool {
@@ -104,10 +117,10 @@ impl<'a> Expander<'a> {
         self.spent
     }
 
-    fn spend(&mut self, bytes: usize) -> Result<(), Complaint> {
+    pub(super) fn spend(&mut self, bytes: usize) -> Result<(), Complaint> {
         self.spent = self.spent.saturating_add(bytes);
         if self.exhausted() {
-            return complain("the manifest expands past the limit of 512 MiB here", "split it into stacks");
+            return complain(TOO_LARGE, TOO_LARGE_HELP);
         }
         Ok(())
     }
@@ -119,16 +132,21 @@ impl<'a> Expander<'a> {
             return unknown();
         }
         let outcome = match &node.content {
-            Content::List(items) => {
+            Content::List(items) => self.spend(VALUE_BYTES).map(|()| {
                 let items =
                     items.iter().enumerate().map(|(index, item)| self.value(item, &path.join(index), scope));
-                Ok(items.collect())
-            }
+                items.collect()
+            }),
             Content::Map(entries) => {
-                self.spent += entries.iter().map(|(key, _)| key.len() + VALUE_BYTES).sum::<usize>();
-                let entry =
-                    |(key, item): &(String, Node)| (key.clone(), self.value(item, &path.join(key), scope));
-                Ok(entries.iter().map(entry).collect())
+                // A spec's own fields are kept in a list.
+                let own = if path.keys().is_empty() { VALUE_BYTES } else { MAP_BYTES };
+                let keys: usize = entries.iter().map(|(key, _)| weigh_text(key)).sum();
+                self.spend(own + keys).map(|()| {
+                    let entry = |(key, item): &(String, Node)| {
+                        (key.clone(), self.value(item, &path.join(key), scope))
+                    };
+                    entries.iter().map(entry).collect()
+                })
             }
             Content::Scalar(Value::String(text)) if text.contains("${") => self.text(text, path, scope),
             Content::Scalar(value) => self.spend(weigh(value)).map(|()| value.clone()),
@@ -147,25 +165,21 @@ impl<'a> Expander<'a> {
             let value = match piece {
                 Piece::Attribute { target, pick, path: attribute } => {
                     let attribute: Path = attribute.iter().collect();
-                    let targets = self.referents(&target, pick, &attribute, scope)?;
-                    self.spend(targets.len() * VALUE_BYTES * 4)?;
-                    let references =
-                        targets.into_iter().map(|target| Reference { target, attribute: attribute.clone() });
-                    if pick != Pick::All {
-                        parts.extend(references.map(Part::Reference));
-                        continue;
+                    let address = self.referent(&target, pick, &attribute, scope)?;
+                    if pick == Pick::All {
+                        if !whole {
+                            return complain(
+                                "a list cannot be part of a text",
+                                "let `${NAME[*].FIELD}` stand alone",
+                            );
+                        }
+                        return self.list(address, attribute, path, scope);
                     }
-                    if !whole {
-                        return complain(
-                            "a list cannot be part of a text",
-                            "let `${NAME[*].FIELD}` stand alone",
-                        );
-                    }
-                    let hole = |(index, reference)| {
-                        scope.holes.push((path.join(index), vec![Part::Reference(reference)]));
-                        unknown()
-                    };
-                    return Ok(references.enumerate().map(hole).collect());
+                    let keys: usize =
+                        path.keys().iter().chain(attribute.keys()).map(|key| weigh_text(key)).sum();
+                    self.spend(REFERENCE_BYTES + keys)?;
+                    parts.push(Part::Reference(Reference { target: address, attribute }));
+                    continue;
                 }
                 known => self.known(known, path, scope)?,
             };
@@ -187,11 +201,44 @@ impl<'a> Expander<'a> {
         }))
     }
 
+    /// Stands for `attribute` of every instance of `entry`.
+    fn list(
+        &mut self,
+        entry: Address,
+        attribute: Path,
+        path: &Path,
+        scope: &mut Scope,
+    ) -> Result<Value, Complaint> {
+        let count = self.target(&entry)?.count;
+        let length = count.unwrap_or(1) as usize;
+        self.spend(VALUE_BYTES + length * weigh(&unknown()))?;
+        let key = (entry, attribute);
+        if !self.lists.contains_key(&key) {
+            let (entry, attribute) = &key;
+            self.spend(length * (REFERENCE_BYTES + weigh_text(&attribute.to_string())))?;
+            let indexes = count.map_or(vec![None], |count| (0..count).map(Some).collect());
+            let reference =
+                |index| Reference { target: entry.with_index(index), attribute: attribute.clone() };
+            self.lists.insert(key.clone(), indexes.into_iter().map(reference).collect());
+        }
+        if length > 0 {
+            scope.holes.push((path.clone(), vec![Part::List(self.lists[&key].clone())]));
+        }
+        Ok(vec![unknown(); length].into())
+    }
+
+    fn secret(&mut self, text: String) -> Variable {
+        if !self.secrets.contains(&text) {
+            self.secrets.insert(text.clone());
+        }
+        Variable::secret(text)
+    }
+
     fn known(&mut self, piece: Piece, path: &Path, scope: &mut Scope) -> Result<Value, Complaint> {
-        let (value, secrets) = match piece {
-            Piece::Text(text) => (text.into(), BTreeSet::new()),
+        let Variable { value, secrets, secret_paths } = match piece {
+            Piece::Text(text) => Variable::plain(text),
             Piece::Index => match scope.index {
-                Some(index) => (index.into(), BTreeSet::new()),
+                Some(index) => Variable::plain(index),
                 None => {
                     return complain(
                         "`${index}` has no value here",
@@ -199,17 +246,13 @@ impl<'a> Expander<'a> {
                     );
                 }
             },
-            Piece::Env(name) => {
-                let value = template::variable(&name, self.environment)?;
-                self.secrets.insert(value.clone());
-                (value.as_str().into(), [value].into())
-            }
+            Piece::Env(name) => self.secret(template::variable(&name, self.environment)?),
             Piece::File(name) => {
-                let read = self.files.entry(name.clone());
-                (read.or_insert_with(|| (self.read)(&name)).clone()?.into(), BTreeSet::new())
+                let text = self.files.entry(name.clone()).or_insert_with(|| (self.read)(&name)).clone()?;
+                self.secret(text)
             }
             Piece::Var(name) => match self.vars.get(&name) {
-                Some((Value::Null, _)) => {
+                Some(Variable { value: Value::Null, .. }) => {
                     return complain(
                         format!("the variable `{name}` has no value"),
                         format!("pass `--var {name}=...`"),
@@ -228,11 +271,11 @@ impl<'a> Expander<'a> {
                     );
                 }
             },
-            Piece::Attribute { .. } => (unknown(), BTreeSet::new()),
+            Piece::Attribute { .. } => Variable::plain(unknown()),
         };
-        if !secrets.is_empty() {
-            scope.secrets.extend(secrets);
-            scope.secret_fields.insert(path.field().to_owned());
+        scope.secrets.extend(secrets);
+        for inner in secret_paths {
+            scope.secret_paths.push(path.keys().iter().chain(inner.keys()).collect());
         }
         Ok(value)
     }
@@ -262,13 +305,14 @@ impl<'a> Expander<'a> {
         }
     }
 
-    fn referents(
+    /// The instance that a reference means, or for `[*]` the entry.
+    fn referent(
         &self,
         named: &Address,
         pick: Pick,
         attribute: &Path,
         scope: &mut Scope,
-    ) -> Result<Vec<Address>, Complaint> {
+    ) -> Result<Address, Complaint> {
         if !scope.in_spec {
             return complain("a resource can only be referred to inside a `spec`", "use a variable here");
         }
@@ -292,12 +336,11 @@ impl<'a> Expander<'a> {
             return complain(format!("a {} has no `{field}`", schema.kind), help);
         }
         match (pick, target.count) {
-            (Pick::All, Some(count)) => Ok((0..count).map(|index| named.with_index(Some(index))).collect()),
             (Pick::Named, Some(_)) if named.index().is_none() => complain(
                 format!("`{named}` has a `count`, so say which one is meant"),
                 format!("write `{named}[0]`, `{named}[index]`, or `{named}[*]` for a list of all"),
             ),
-            _ => Ok(vec![address]),
+            _ => Ok(address),
         }
     }
 }

@@ -73,7 +73,7 @@ pub(super) fn check_duplicates(
     }
 }
 
-/// Sorts resources after what they depend on, reports cycles, and passes secrecy along references.
+/// Sorts resources after what they depend on, and reports cycles.
 pub(super) fn order(resources: Vec<Declared>, errors: &mut Vec<Diagnostic>) -> Vec<Declared> {
     let mut blocks: BTreeMap<String, Vec<usize>> = BTreeMap::new();
     for (position, declared) in resources.iter().enumerate() {
@@ -92,7 +92,6 @@ pub(super) fn order(resources: Vec<Declared>, errors: &mut Vec<Diagnostic>) -> V
 
     let mut ordered: Vec<Declared> = Vec::with_capacity(resources.len());
     let mut waiting: Vec<Option<Declared>> = resources.into_iter().map(Some).collect();
-    let mut positions: HashMap<Address, usize> = HashMap::new();
     // Components come out with each one's dependencies before it.
     for mut component in kosaraju_scc(&graph) {
         component.sort();
@@ -117,19 +116,7 @@ pub(super) fn order(resources: Vec<Declared>, errors: &mut Vec<Diagnostic>) -> V
             }));
             continue;
         }
-        for mut declared in instances {
-            for (path, parts) in declared.template.iter().flat_map(|template| &template.holes) {
-                let secret = parts.iter().any(|part| {
-                    let super::Part::Reference(reference) = part else { return false };
-                    let target = positions.get(&reference.target).map(|position| &ordered[*position]);
-                    target.is_some_and(|target| target.secret_fields.contains(reference.attribute.field()))
-                });
-                let spelt = |name: &&String| name.replace('_', "-") == path.field().replace('_', "-");
-                declared.secret_fields.extend(declared.spec.keys().find(spelt).filter(|_| secret).cloned());
-            }
-            positions.insert(declared.address.clone(), ordered.len());
-            ordered.push(declared);
-        }
+        ordered.extend(instances);
     }
     ordered
 }

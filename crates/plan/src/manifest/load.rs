@@ -16,14 +16,14 @@ use serde_json::Value;
 use super::{
     Bundle, Declared, Manifest, Template,
     entry::{Entry, MAX_RESOURCES},
-    expand::{Expander, Files, Scope, Target},
-    graph,
+    expand::{Expander, Files, Scope, Target, Variable},
+    graph, secrecy, size,
     sources::{self, Sources},
 };
 use crate::{
     Catalog, Diagnostic, Diagnostics, Location,
     document::{Content, Format, Node},
-    template,
+    template::{self, Piece},
 };
 
 /// Reads manifests.
@@ -113,7 +113,7 @@ impl Loader {
         if !sources.has_resources {
             // A truncated file must not read as "delete everything".
             let help = "to declare a stack with nothing in it, write `resources: {}`";
-            expander.errors.push(whole.at_line(1).error("`resources` is missing or blank", help));
+            expander.errors.push(whole.at_line(1).error("`resources` is missing", help));
         }
         let shape = Shape::of::<Entry>();
         let blocks: Vec<Block<'_>> = sources
@@ -122,6 +122,9 @@ impl Loader {
             .filter_map(|(name, source)| self.block(name, source, &shape, &mut expander))
             .collect();
 
+        for block in &blocks {
+            block.hide_sensitive_vars(&mut expander);
+        }
         let mut total = 0;
         for block in &blocks {
             total += block.count.unwrap_or(1) as usize;
@@ -135,16 +138,29 @@ impl Loader {
         for block in &blocks {
             block.instances(&shape, &mut expander, &mut resources);
         }
+        let size = expander.spent();
         let mut errors = expander.errors;
         graph::check_duplicates(&resources, &self.catalog, sources, &mut errors);
-        let resources = graph::order(resources, &mut errors);
+        let mut resources = graph::order(resources, &mut errors);
+        if errors.is_empty() {
+            errors.extend(size::check_references(&resources, size).err());
+        }
         match stack {
             Some(stack) if errors.is_empty() => {
-                Ok(Manifest { stack, resources: resources.into(), secrets: expander.secrets, reverts_drift })
+                secrecy::follow_references(&mut resources);
+                Ok(Manifest {
+                    stack,
+                    resources: resources.into(),
+                    secrets: expander.secrets,
+                    reverts_drift,
+                    size,
+                })
             }
             _ => {
                 let redactor = Redactor::default();
-                expander.secrets.iter().for_each(|secret| redactor.add(secret));
+                for secret in &expander.secrets {
+                    redactor.add(secret);
+                }
                 Err(Diagnostics::from(errors).scrubbed(&redactor))
             }
         }
@@ -162,15 +178,23 @@ impl Loader {
         for (name, source) in &sources.vars {
             let mut scope = Scope::plain(None);
             let value = match self.overrides.get(name) {
+                _ if expander.exhausted() => unknown(),
                 Some(text) if text.starts_with(['[', '{']) => {
                     let at = Location::whole(format!("--var {name}"));
-                    Node::parse(text, Format::Yaml, &at, &mut expander.errors)
-                        .map_or_else(unknown, |node| node.to_value())
+                    let value = Node::parse(text, Format::Yaml, &at, &mut expander.errors)
+                        .map_or_else(unknown, |node| node.to_value());
+                    if let Err((message, help)) = expander.spend(size::weigh(&value)) {
+                        expander.errors.push(at.error(message, help));
+                    }
+                    value
                 }
                 Some(text) => text.as_str().into(),
                 None => expander.value(source, &Path::default(), &mut scope),
             };
-            vars.insert(name.clone(), (value, scope.secrets));
+            vars.insert(
+                name.clone(),
+                Variable { value, secrets: scope.secrets, secret_paths: scope.secret_paths },
+            );
         }
         expander.vars = vars;
     }
@@ -184,6 +208,9 @@ impl Loader {
     ) -> Option<Block<'b>> {
         let at = source.location();
         expander.targets.insert(name.to_owned(), Target { count: None, schema: None });
+        if expander.exhausted() {
+            return None;
+        }
         let address = match name.parse::<Address>() {
             Ok(address) if address.index().is_none() && name != "var" => Some(address),
             Ok(_) => {
@@ -303,12 +330,35 @@ fn entry(source: &Node, index: Option<u32>, shape: &Shape, expander: &mut Expand
 }
 
 impl Block<'_> {
+    /// A variable that is the whole of a sensitive field, such as a password, is a secret wherever else it is used.
+    fn hide_sensitive_vars(&self, expander: &mut Expander<'_>) {
+        for (field, node) in self.source.get("spec").map_or(&[][..], Node::entries) {
+            if self.kind.schema().field(field).is_some_and(|field| field.sensitive)
+                && let Content::Scalar(Value::String(text)) = &node.content
+                && let Ok([Piece::Var(name)]) = template::parse(text).as_deref()
+                && let Some(variable) = expander.vars.get_mut(name)
+                && variable.secrets.is_empty()
+                && is_known(&variable.value)
+                && let Some(text) = variable.value.as_str()
+            {
+                expander.secrets.insert(text.to_owned());
+                *variable = Variable::secret(text.to_owned());
+            }
+        }
+    }
+
     fn instances(&self, shape: &Shape, expander: &mut Expander<'_>, into: &mut Vec<Declared>) {
         // With a count of 0 there is nothing to make, and references may rightly point at nothing.
         let indexes: Vec<Option<u32>> = self.count.map_or(vec![None], |count| (0..count).map(Some).collect());
         for (position, index) in indexes.iter().enumerate() {
             let (errors, spent) = (expander.errors.len(), expander.spent());
-            into.extend(self.instance(*index, shape, expander));
+            if let Some(mut declared) = self.instance(*index, shape, expander) {
+                // Instances mostly have the same secrets, and a file can be large.
+                if let Some(previous) = into.last().filter(|previous| previous.secrets == declared.secrets) {
+                    declared.secrets = previous.secrets.clone();
+                }
+                into.push(declared);
+            }
             expander.forecast(spent, indexes.len() - position - 1, self.source.location());
             if expander.errors.len() > errors || expander.exhausted() {
                 break;
@@ -333,6 +383,9 @@ impl Block<'_> {
                 return None;
             }
         };
+        if expander.exhausted() {
+            return None;
+        }
         let (read_only, keeps) = (kind.condition().is_some(), kind.schema().keeps_members);
         for key in ["adopt", "moved_from", "protect"]
             .into_iter()
@@ -351,26 +404,13 @@ impl Block<'_> {
             report(kind.schema().lacks_for_create(&given.collect()), spec_node, &mut expander.errors);
         }
         scope.holes.shrink_to_fit();
-        let template =
-            (!scope.holes.is_empty()).then(|| Template { spec: typed.clone().into(), holes: scope.holes });
+        let template = (!scope.holes.is_empty())
+            .then(|| Arc::new(Template { spec: typed.clone().into(), holes: scope.holes }));
         let spec = prepare(kind, typed).unwrap_or_else(|mut problems| {
-            for problem in &mut problems {
-                if scope.secret_fields.contains(problem.path.field()) || scope.secret_fields.contains("") {
-                    problem.message =
-                        format!("`{}` holds a secret that is not a valid value for it", problem.path);
-                }
-            }
+            secrecy::hide_values(&mut problems, &scope.secret_paths, &scope.secrets);
             report(problems, spec_node, &mut expander.errors);
             Default::default()
         });
-        let secret = |name: &&String| {
-            let tainted =
-                |field: &String| field.is_empty() || field.replace('_', "-") == name.replace('_', "-");
-            scope.secret_fields.iter().any(tainted)
-                || kind.schema().field(name).is_some_and(|field| field.sensitive)
-                || kind.masked(name, &spec[*name]).is_some_and(|masked| masked != spec[*name])
-        };
-        let secret_fields: BTreeSet<String> = spec.keys().filter(secret).cloned().collect();
 
         let at = |key: &str, position: usize| node.locate(&[key.to_owned(), position.to_string()]);
         let address_at =
@@ -394,7 +434,7 @@ impl Block<'_> {
                 address_at(&text, at("moved_from", 0)).map_err(|error| expander.errors.push(error)).ok()?;
             Some(former.with_index(former.index().or(index)))
         });
-        Some(Declared {
+        let mut declared = Declared {
             address: self.address.with_index(index),
             provider: self.provider.clone(),
             kind: kind.schema().kind.clone(),
@@ -402,13 +442,19 @@ impl Block<'_> {
             location: node.location().clone(),
             spec: spec.into(),
             template,
-            secret_fields,
-            secrets: scope.secrets,
+            secret_fields: BTreeSet::new(),
+            secrets: scope.secrets.into(),
+            has_templates: keeps,
             depends_on: scope.depends_on.into_iter().collect(),
             protect: entry.protect,
             ignore_changes: entry.ignore_changes,
             moved_from,
-        })
+        };
+        declared.mark_sensitive(kind);
+        for path in &scope.secret_paths {
+            declared.mark_secret(path);
+        }
+        Some(declared)
     }
 
     /// Checks a dotted path against the kind's schema. The error is advice.

@@ -6,20 +6,22 @@ mod expand;
 mod fields;
 mod graph;
 mod load;
+mod resolve;
+mod secrecy;
+mod size;
 mod sources;
 
-use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use drover_core::{
-    Address, Kind, OnChange, Origin, Path, Problem, Record, Resource, Spec, Stack, prepare,
-    value::{is_known, scalar_text, unknown},
-};
+use drover_core::{Address, Kind, OnChange, Origin, Path, Record, Spec, Stack};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use bundle::Bundle;
 pub use entry::json_schema;
 pub use load::Loader;
+pub use resolve::Attributes;
+pub use size::Expansion;
 
 use self::fields::Fields;
 use crate::Location;
@@ -32,13 +34,16 @@ pub struct Manifest {
     pub(crate) resources: Arc<[Declared]>,
     pub(crate) secrets: BTreeSet<String>,
     pub(crate) reverts_drift: bool,
+    /// What it takes of the size limit before its references are filled in.
+    #[serde(default)]
+    size: usize,
 }
 
 impl Manifest {
     /// A manifest of `stack` that declares nothing.
     #[doc(hidden)]
     pub fn empty(stack: Stack) -> Self {
-        Self { stack, resources: Arc::new([]), secrets: BTreeSet::new(), reverts_drift: false }
+        Self { stack, resources: Arc::new([]), secrets: BTreeSet::new(), reverts_drift: false, size: 0 }
     }
 
     /// Whether it says `drift: revert`.
@@ -57,7 +62,7 @@ impl Manifest {
         &self.resources
     }
 
-    /// The values that came from `${env:...}`.
+    /// The values that came from `${env:...}` and `${file:...}`.
     #[doc(hidden)]
     pub fn secrets(&self) -> impl Iterator<Item = &str> {
         self.secrets.iter().map(String::as_str)
@@ -86,9 +91,12 @@ pub struct Declared {
     /// Prepared, with each reference as an unknown value.
     pub(crate) spec: Fields,
     /// Present if there are references to fill in.
-    template: Option<Template>,
+    template: Option<Arc<Template>>,
     pub(crate) secret_fields: BTreeSet<String>,
-    pub(crate) secrets: BTreeSet<String>,
+    pub(crate) secrets: Arc<BTreeSet<String>>,
+    /// Whether its spec holds the templates of other resources, whose fields are secret one by one.
+    #[serde(default)]
+    has_templates: bool,
     pub(crate) depends_on: Vec<Address>,
     pub(crate) protect: bool,
     pub(crate) ignore_changes: Vec<String>,
@@ -106,6 +114,23 @@ struct Template {
 enum Part {
     Text(String),
     Reference(Reference),
+    /// `${NAME[*].FIELD}`. All that use the same one share it.
+    List(Arc<[Reference]>),
+}
+
+impl Part {
+    fn references(&self) -> &[Reference] {
+        match self {
+            Self::Text(_) => &[],
+            Self::Reference(reference) => std::slice::from_ref(reference),
+            Self::List(references) => references,
+        }
+    }
+}
+
+/// The keys of `path` with one sort of dash, since a built-in kind takes a field's name with either.
+fn respelt(path: &Path) -> Vec<String> {
+    path.keys().iter().map(|key| key.replace('-', "_")).collect()
 }
 
 /// One resource's use of another's attribute.
@@ -141,7 +166,8 @@ impl Declared {
             spec,
             template,
             secret_fields,
-            secrets,
+            secrets: secrets.into(),
+            has_templates: false,
             depends_on,
             protect,
             ignore_changes,
@@ -149,49 +175,12 @@ impl Declared {
         }
     }
 
-    pub(crate) fn references(&self) -> impl Iterator<Item = &Reference> {
-        let parts = self.template.iter().flat_map(|template| &template.holes).flat_map(|(_, parts)| parts);
-        parts.filter_map(|part| if let Part::Reference(reference) = part { Some(reference) } else { None })
+    fn holes(&self) -> &[(Path, Vec<Part>)] {
+        self.template.as_ref().map_or(&[], |template| &template.holes)
     }
 
-    /// The spec with its references filled in. Those to a resource for which `attributes` has no
-    /// answer stay unknown.
-    pub fn resolve<'a>(
-        &self,
-        kind: &dyn Kind,
-        attributes: impl Fn(&Address) -> Option<&'a Attributes>,
-    ) -> Result<Spec, Vec<Problem>> {
-        let Some(template) = &self.template else { return Ok(self.spec.to_spec()) };
-        let mut spec = template.spec.to_spec();
-        for (path, parts) in &template.holes {
-            let value = |part: &Part| match part {
-                Part::Text(text) => Ok(Value::from(text.as_str())),
-                Part::Reference(Reference { target, attribute }) => attributes(target)
-                    .map_or(Some(unknown()), |known| known.get(attribute))
-                    .ok_or_else(|| {
-                        let help = format!("check that `{target}` is running and reachable, and has one");
-                        vec![Problem::new(path.clone(), format!("`{target}` has no `{attribute}` now"), help)]
-                    }),
-            };
-            let mut values = parts.iter().map(value).collect::<Result<Vec<Value>, _>>()?;
-            let joined = if values.len() == 1 {
-                values.remove(0)
-            } else if values.iter().all(is_known) {
-                values.iter().map(scalar_text).collect::<Option<String>>().map(Value::from).ok_or_else(
-                    || {
-                        vec![Problem::new(
-                            path.clone(),
-                            "a list or map cannot be part of a text",
-                            "refer to one item",
-                        )]
-                    },
-                )?
-            } else {
-                unknown()
-            };
-            path.set(&mut spec, joined);
-        }
-        prepare(kind, spec)
+    pub(crate) fn references(&self) -> impl Iterator<Item = &Reference> {
+        self.holes().iter().flat_map(|(_, parts)| parts).flat_map(Part::references)
     }
 
     /// Notes in `record` that its resource now matches this declaration, resolved as `spec`.
@@ -242,28 +231,6 @@ impl Declared {
         record.protect |= self.protect;
     }
 
-    /// The same, with the secrets that its references bring in counted as its own.
-    #[doc(hidden)]
-    pub fn tainted<'a>(&self, attributes: impl Fn(&Address) -> Option<&'a Attributes>) -> Cow<'_, Self> {
-        let mut own = Cow::Borrowed(self);
-        for (path, parts) in self.template.iter().flat_map(|template| &template.holes) {
-            for Reference { target, attribute } in
-                parts.iter().filter_map(|part| if let Part::Reference(one) = part { Some(one) } else { None })
-            {
-                if let Some(known) = attributes(target)
-                    .filter(|known| known.secret.iter().any(|name| name == attribute.field()))
-                {
-                    let own = own.to_mut();
-                    // A built-in kind also takes a field's name with the other dash.
-                    let is_it = |name: &&String| name.replace('_', "-") == path.field().replace('_', "-");
-                    own.secret_fields.extend(self.spec.keys().filter(is_it).cloned());
-                    own.secrets.extend(known.get(attribute).filter(is_known).as_ref().and_then(scalar_text));
-                }
-            }
-        }
-        own
-    }
-
     /// The providers that the items of its lists name, as a pool's sources do.
     #[doc(hidden)]
     pub fn providers_named(&self) -> impl Iterator<Item = &str> {
@@ -288,49 +255,5 @@ fn widen(recorded: &mut Value, declared: &Value) {
         }
         (absent @ Value::Null, _) => *absent = declared.clone(),
         _ => {}
-    }
-}
-
-/// What other resources can refer to in one resource.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Attributes {
-    declared: Spec,
-    /// The observed fields, the outputs and `id`.
-    pub(crate) seen: Spec,
-    /// Whether the resource is still to be made, so that what is missing is unknown and not absent.
-    unborn: bool,
-    /// The fields and outputs that are secret.
-    secret: Vec<String>,
-}
-
-impl Attributes {
-    /// The attributes of a resource that exists. A declared field keeps its declared spelling, so
-    /// that it is the same before and after an apply.
-    pub fn of(declared: Spec, resource: &Resource) -> Self {
-        let mut seen = resource.spec.clone();
-        seen.extend(resource.outputs.clone());
-        seen.insert(
-            "id".to_owned(),
-            resource.outputs.get("id").cloned().unwrap_or(resource.id.as_str().into()),
-        );
-        Self { declared, seen, unborn: false, secret: resource.secret.clone() }
-    }
-
-    pub(crate) fn unborn(declared: Spec) -> Self {
-        Self { declared, unborn: true, ..Self::default() }
-    }
-
-    /// These after a change of which only the ID, and perhaps some `outputs`, can be foretold.
-    pub(crate) fn foretold(mut self, outputs: Option<Spec>) -> Self {
-        self.seen.retain(|name, _| name == "id");
-        self.seen.extend(outputs.into_iter().flatten().filter(|(name, _)| name != "id"));
-        Self { unborn: true, ..self }
-    }
-
-    fn get(&self, path: &Path) -> Option<Value> {
-        let found = path.get(&self.declared).or_else(|| path.get(&self.seen)).cloned();
-        let pending =
-            || [&self.declared, &self.seen].iter().any(|spec| spec.get(path.field()) == Some(&unknown()));
-        found.or_else(|| (self.unborn || pending()).then(unknown))
     }
 }

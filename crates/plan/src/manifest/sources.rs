@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::SECTIONS;
 use crate::{
     Diagnostic, Diagnostics, Location,
-    document::{Content, Format, MAX_BYTES, Node, read_text},
+    document::{Content, Format, MAX_BYTES, Node, TreeSize, read_text},
 };
 
 /// One file of a manifest.
@@ -57,6 +57,7 @@ pub(super) struct Sources {
     pub(super) has_resources: bool,
     /// Whether a file could not be read, so that names may be missing through no fault of their users.
     pub(super) incomplete: bool,
+    size: TreeSize,
 }
 
 impl Sources {
@@ -76,6 +77,9 @@ impl Sources {
                 }
                 Some(format) => {
                     sources.add(text, format, &at, errors);
+                    if sources.size.is_over() {
+                        return sources;
+                    }
                     continue;
                 }
             }
@@ -89,11 +93,21 @@ impl Sources {
             self.incomplete = true;
             return;
         };
+        if let Err(error) = self.size.add(&root) {
+            errors.push(error);
+            self.incomplete = true;
+            return;
+        }
+        // A file that was cut off must not read as "delete all that it declared".
+        let is_map_or_null = root.is_null() || matches!(root.content, Content::Map(_));
+        if is_map_or_null && root.entries().iter().all(|(section, _)| is_ignored(section)) {
+            let help = "restore it or remove it; to declare nothing on purpose, write `resources: {}`";
+            errors.push(at.at_line(1).error("this file is empty: `resources` is missing", help));
+            self.incomplete = true;
+        }
         for (section, node) in entries(root, "a manifest", errors) {
             let named = match section.as_str() {
-                "$schema" => continue,
-                // Room for YAML anchors, as in Compose files.
-                other if other.starts_with("x-") => continue,
+                other if is_ignored(other) => continue,
                 "stack" => {
                     self.stacks.push(node);
                     continue;
@@ -104,7 +118,13 @@ impl Sources {
                 }
                 "vars" => &mut self.vars,
                 "resources" => {
-                    self.has_resources |= !node.is_null();
+                    self.has_resources = true;
+                    if node.is_null() {
+                        let help = "restore its entries; to declare nothing on purpose, write `resources: {}`, \
+                                    or in TOML `resources = {}`";
+                        errors.push(node.location().error("`resources` is missing its entries", help));
+                        self.incomplete = true;
+                    }
                     &mut self.resources
                 }
                 other => {
@@ -132,6 +152,11 @@ impl Sources {
             }
         }
     }
+}
+
+/// `x-...` is room for YAML anchors, as in Compose files.
+fn is_ignored(section: &str) -> bool {
+    section == "$schema" || section.starts_with("x-")
 }
 
 fn entries(node: Node, what: &str, errors: &mut Vec<Diagnostic>) -> Vec<(String, Node)> {

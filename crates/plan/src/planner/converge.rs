@@ -3,8 +3,8 @@
 use std::{borrow::Cow, collections::BTreeSet};
 
 use drover_core::{
-    Action, Address, FieldChange, Kind, Mark, OnChange, Origin, Record, Resource, Secret, Spec, Unfinished,
-    diff,
+    Action, Address, FieldChange, Kind, Mark, OnChange, Origin, Record, Resource, SecretFields, Spec,
+    Unfinished, diff,
     value::{is_unknown, unknown},
 };
 use serde_json::Value;
@@ -62,9 +62,10 @@ impl<'a> Planner<'a> {
                 let marked = marked_secret(located, finding).filter(|name| spec.contains_key(*name));
                 marked.for_each(|name| _ = tainted.to_mut().secret_fields.insert(name.clone()));
             }
+            let inherited = self.referenced.contains_key(address).then(|| tainted.clone());
             let subject = Subject { declared, kind: &**kind, spec, located, tainted, finding };
             self.check_unshared(&subject)?;
-            match &located.found {
+            let planned = match &located.found {
                 Found::Nothing(remark) => self.create(subject, remark.clone()),
                 Found::Resource(resource, claim) => self.existing(subject, resource, *claim),
                 Found::Unreachable(reason) => self.unreachable(subject, reason),
@@ -75,7 +76,15 @@ impl<'a> Planner<'a> {
                     declared.kind
                 )),
                 Found::Invalid(message, help) => self.reject(address, message.clone(), help),
+            };
+            if let Some(tainted) = inherited {
+                for attributes in
+                    self.attributes.get_mut(address).into_iter().chain(self.schedule.known.get_mut(address))
+                {
+                    attributes.inherit_secrets(&tainted, &**kind);
+                }
             }
+            planned
         });
         if let Err(reason) = outcome {
             let reason = if let Found::Held(own) = &located.found { own.clone() } else { reason };
@@ -91,7 +100,7 @@ impl<'a> Planner<'a> {
             return Err(format!("it refers to `{}`, which is held", reference.target));
         }
         declared
-            .resolve(kind, |target| self.attributes.get(target))
+            .resolve_within(&self.expansion, kind, |target| self.attributes.get(target))
             .map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join(". "))
     }
 
@@ -471,14 +480,16 @@ fn marked_secret<'a>(
 
 /// Changes as a plan may show them.
 fn shown(mut changes: Vec<FieldChange>, subject: &Subject<'_, '_>) -> Vec<FieldChange> {
-    let secret: BTreeSet<&String> =
-        subject.tainted.secret_fields.union(&subject.located.record.secret_fields).collect();
+    let record = &subject.located.record;
+    let fields: BTreeSet<String> =
+        subject.tainted.secret_fields.union(&record.secret_fields).cloned().collect();
+    let secrets: BTreeSet<String> = subject.tainted.secrets.union(&record.secrets).cloned().collect();
+    let secret = SecretFields { fields: &fields, secrets: &secrets };
     for change in &mut changes {
-        let hidden = secret.iter().any(|field| *field == change.path.field());
+        let hidden = fields.contains(change.path.field());
         for value in [&mut change.old, &mut change.new] {
             if hidden && !value.is_null() && !is_unknown(value) {
-                let secrets = subject.tainted.secrets.iter().chain(&subject.located.record.secrets);
-                *value = Secret::hide(subject.kind.masked(change.path.field(), value), secrets);
+                *value = secret.shown(subject.kind, change.path.field(), value);
             }
             spell_unknowns(value);
         }

@@ -13,7 +13,7 @@ use std::{
     sync::Arc,
 };
 
-use drover_core::{Action, Address, ErrorClass, Record, Resource};
+use drover_core::{Action, Address, ErrorClass, Record, Resource, Secret, SecretFields};
 
 use self::locate::{Claim, Found, Located, World};
 pub use self::{
@@ -132,6 +132,7 @@ struct Planner<'a> {
     /// Who declares each unique value, by provider, kind, field and value.
     claims: HashMap<(&'a str, &'a str, String, String), &'a Address>,
     attributes: BTreeMap<Address, Attributes>,
+    expansion: crate::Expansion,
     /// The addresses, and bare names, that will not be as declared after this plan.
     stuck: HashSet<Address>,
     order: Builder,
@@ -168,6 +169,7 @@ impl<'a> Planner<'a> {
             holders: HashMap::new(),
             claims: HashMap::new(),
             attributes: BTreeMap::new(),
+            expansion: crate::Expansion::of(manifest),
             stuck: HashSet::new(),
             order: Builder::default(),
             schedule: Schedule::new(intent.clone(), recorded.serial),
@@ -279,7 +281,15 @@ impl<'a> Planner<'a> {
             provider: record.provider.clone(),
             kind: record.kind.clone(),
             id: resource.map(|resource| resource.id.clone()),
-            name: resource.map(|resource| resource.name.clone()),
+            name: resource.map(|resource| {
+                let declared = self.declared.get(&record.address).map(|declared| declared.secret());
+                let mut secret = declared.into_iter().chain([SecretFields::of(record)]);
+                if secret.any(|secret| secret.is_copy(&resource.spec, &resource.name)) {
+                    Secret::MASK.to_owned()
+                } else {
+                    resource.name.clone()
+                }
+            }),
             fields: Vec::new(),
             reason: None,
             destroys_data: holds_data && matches!(action, Action::Delete | Action::Replace),

@@ -100,6 +100,7 @@ struct Shared {
     /// It is looked for on first need, so that a missing plugin stops only what uses it.
     plugin: Mutex<Option<LoadedProvider>>,
     ledger: Mutex<Option<Arc<dyn Ledger>>>,
+    secrets: tokio::sync::OnceCell<crate::wire::SecretProperties>,
 }
 
 impl Shared {
@@ -116,6 +117,7 @@ impl Shared {
             return Ok(plugin.clone());
         }
         let (plugin, ledger) = (self.host.provider(self.request.clone()).map_err(refusal)?, self.ledger()?);
+        plugin.logger().redact_with(ledger.redactor());
         plugin.logger().listen(move |LogRequest { severity, message, urn, ephemeral }| {
             let tone = match severity {
                 0 => return,
@@ -139,7 +141,13 @@ impl PluginProvider {
     /// A provider that `host` runs. It starts nothing until it is used.
     pub fn new(host: &Host, config: &PluginConfig) -> Result<Self, Problem> {
         let (plugin, ledger) = Default::default();
-        Ok(Self(Arc::new(Shared { host: host.clone(), request: config.request()?, plugin, ledger })))
+        Ok(Self(Arc::new(Shared {
+            host: host.clone(),
+            request: config.request()?,
+            plugin,
+            ledger,
+            secrets: Default::default(),
+        })))
     }
 }
 

@@ -3,10 +3,12 @@
 //! Fields are named as the protocol names them. More may be added, so end a literal with `..Default::default()`.
 
 mod properties;
+mod schema;
 
 use std::collections::BTreeMap;
 
 pub use self::properties::Properties;
+pub(crate) use self::schema::SecretProperties;
 
 macro_rules! messages {
     ($($(#[$doc:meta])* $message:ident { $($tag:tt $field:ident: $type:ty = [$($form:tt)*],)* })*) => {

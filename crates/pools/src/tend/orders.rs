@@ -12,7 +12,7 @@ use super::survey;
 use crate::{
     census::{self, Census, Claim, Presence},
     decide::{Order, is_node_of, is_vacated},
-    spec::Pool,
+    spec::{Pool, member_secret_fields},
     state::Entry,
 };
 
@@ -63,20 +63,11 @@ impl Dispatch<'_> {
             .find(|own| (&own.stack, &own.address) == (&self.entry.stack, &self.entry.address));
         record.secrets = own.map(|own| own.secrets.clone()).unwrap_or_default();
         let catalog = self.desk.catalog();
-        let secret = record.baseline.spec.iter().filter(|(field, value)| {
-            let sensitive = catalog
-                .kind(&record.provider, &record.kind)
-                .and_then(|kind| kind.schema().field(field))
-                .is_some_and(|field| field.sensitive);
-            let text = value.to_string().to_lowercase();
-            sensitive
-                || record.secrets.iter().any(|secret| {
-                    text.contains(
-                        serde_json::Value::from(secret.trim().to_lowercase()).to_string().trim_matches('"'),
-                    )
-                })
-        });
-        record.secret_fields = secret.map(|(field, _)| field.clone()).collect();
+        if let Some(kind) = catalog.kind(&record.provider, &record.kind) {
+            let name_field = kind.machines().map_or("name", |machines| machines.name_field());
+            record.secret_fields =
+                member_secret_fields(own, kind.schema(), name_field, &record.baseline.spec);
+        }
     }
 
     /// The orders that only change the records, which go into the round's own commit.

@@ -42,6 +42,10 @@ impl Operation<'_> {
     }
 
     pub(super) async fn give_up(&mut self, stop: Stop) -> Stop {
+        let stop = match stop {
+            Stop::Failed(reason) => Stop::Failed(self.redact(&reason)),
+            Stop::Cancelled => Stop::Cancelled,
+        };
         let State { record, entry, doubt, written, former, .. } = &mut *self.state;
         let action = entry.action;
         entry.finished = Some(timestamp());
@@ -51,7 +55,6 @@ impl Operation<'_> {
                 (Stop::Cancelled, "cancelled".to_owned(), EventKind::Interrupted { action })
             }
             Stop::Failed(reason) => {
-                let reason = self.run.services.bus.scrub(reason);
                 (entry.state, entry.error) = (OperationState::Failed, Some(reason.clone()));
                 // With nothing in flight, the next plan sees by itself what is left to do. But it would
                 // take a release for a delete, and a change that still awaits its reboot for done.

@@ -155,7 +155,7 @@ impl<'a> Operation<'a> {
     pub(super) async fn bear(&mut self, call: &str, error: &ProviderError) -> Result<(), Stop> {
         let pause =
             self.patience.after(call, error.class).ok_or_else(|| Stop::Failed(format!("{call}: {error}")))?;
-        self.emit(EventKind::Retrying { reason: self.run.services.bus.scrub(format!("{call}: {error}")) });
+        self.emit(EventKind::Retrying { reason: self.redact(&format!("{call}: {error}")) });
         self.unless_cancelled(tokio::time::sleep(pause)).await
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_core::{ErrorClass, OpenStep, ProviderError, Step, Unfinished};
+use drover_core::{ErrorClass, OpenStep, ProviderError, SecretFields, Step, Unfinished};
 use tokio::time::Instant;
 
 use super::{Operation, Stop};
@@ -19,6 +19,14 @@ impl Operation<'_> {
         self.state.record.unfinished.get_or_insert_with(fresh).step = step;
     }
 
+    /// `text` without this resource's secrets, however short. A step's name may hold a field's value.
+    pub(super) fn redact(&self, text: &str) -> String {
+        if self.state.record.secret_fields.is_empty() {
+            return self.run.services.bus.scrub(text);
+        }
+        self.run.services.bus.scrub_echo(text)
+    }
+
     /// Journals `step`, sends it and waits for its tasks. The inner error is the step's own.
     pub(in crate::executor) async fn send(&mut self, step: &Step) -> Result<Result<(), ProviderError>, Stop> {
         if self.run.cancel.is_cancelled() {
@@ -31,11 +39,18 @@ impl Operation<'_> {
             )));
         }
         let (creating, doubt) = (self.state.record.id.is_none(), self.state.doubt);
-        self.set_open_step(Some(step.into()));
+        let record = &self.state.record;
+        let redactor = &self.run.services.bus.redactor;
+        SecretFields::of(record).register(redactor, &record.provider, &record.baseline.spec);
+        let mut open = OpenStep::from(step);
+        if let Some((verb, subject)) = step.name.split_once(' ') {
+            open.name = format!("{verb} {}", self.redact(subject));
+        }
+        self.set_open_step(Some(open.clone()));
         self.state.doubt |= creating;
         let claim = step.claim.as_ref().map(|id| format!(" as {id}")).unwrap_or_default();
-        self.journal(format!("{}: sending{claim}", step.name)).await?;
-        self.emit(EventKind::Step { step: step.name.clone() });
+        self.journal(format!("{}: sending{claim}", open.name)).await?;
+        self.emit(EventKind::Step { step: open.name.clone() });
 
         let (kind, request) = (self.kind.clone(), step.clone());
         let reply = tokio::select! {
@@ -48,11 +63,10 @@ impl Operation<'_> {
                 if creating && let Some(id) = receipt.id.or(step.claim.clone()) {
                     (self.state.record.id, self.state.doubt) = (Some(id), false);
                 }
-                let mut open = OpenStep::from(step);
                 open.tasks = receipt.tasks;
                 let tasks: Vec<&str> = open.tasks.iter().map(|task| task.as_str()).collect();
                 let accepted = (!tasks.is_empty())
-                    .then(|| format!("{}: accepted, as task {}", step.name, tasks.join(", ")));
+                    .then(|| format!("{}: accepted, as task {}", open.name, tasks.join(", ")));
                 self.set_open_step(Some(open));
                 if let Some(message) = accepted {
                     self.journal(message).await?;
@@ -119,6 +133,7 @@ impl Operation<'_> {
         let may_exist =
             self.state.record.id.is_none() && (self.state.doubt || error.class == ErrorClass::Taken);
         self.set_open_step(open.filter(|_| unknown || may_exist));
+        let name = self.redact(name);
         self.journal(format!("{name}: {}: {error}", if unknown { "outcome unknown" } else { "failed" })).await
     }
 

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use drover_core::{
     ErrorClass, Kind, Lookup, Mark, Next, Page, Probe, Proposal, ProviderError, Receipt, Resource, Schema,
     Spec, Step, Unreadable, Update,
-    ledger::{Entry, Forecast},
+    ledger::{Entry, Forecast, Ledger},
 };
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     values,
-    wire::{Properties, ReadResponse},
+    wire::{Properties, ReadResponse, SecretProperties},
 };
 
 const READS_AT_ONCE: usize = 32;
@@ -83,9 +83,26 @@ impl Token {
     }
 
     async fn calls(&self, mark: Option<&Mark>) -> Result<Calls, ProviderError> {
-        Calls::new(self.shared.plugin()?, self.shared.ledger()?, &self.schema.kind, mark)
+        let plugin = self.shared.plugin()?;
+        let calls = Calls::new(plugin.clone(), self.shared.ledger()?, &self.schema.kind, mark)
             .await
-            .map_err(refusal)
+            .map_err(refusal)?;
+        self.shared.secrets.get_or_init(|| SecretProperties::fetch(&plugin)).await;
+        Ok(calls)
+    }
+
+    /// Masks those of `properties` that the plugin's schema calls secret, and returns their names.
+    fn conceal(&self, properties: &Spec, ledger: &dyn Ledger) -> Vec<String> {
+        let secrets = self.shared.secrets.get();
+        secrets.map(|secrets| secrets.conceal(&self.schema.kind, properties, ledger)).unwrap_or_default()
+    }
+
+    fn show(&self, state: &State, id: &str, mark: Option<&Mark>, ledger: &dyn Ledger) -> Resource {
+        let named =
+            [self.conceal(&state.declared, ledger), self.conceal(&values::decode(&state.outputs), ledger)];
+        let mut resource = state.show(id, mark, ledger);
+        resource.secret.extend(named.concat());
+        resource
     }
 
     fn unsettled(&self, entry: &Entry, state: &State) -> ProviderError {
@@ -120,7 +137,7 @@ impl Token {
             }
             state.refresh(&read.inputs, read.properties);
         }
-        Ok(Some(state.show(&entry.id, Some(&entry.mark), &*ledger)))
+        Ok(Some(self.show(&state, &entry.id, Some(&entry.mark), &*ledger)))
     }
 
     /// Fails if the plugin's resource `id` is some address's. A plugin may take several spellings of one ID.
@@ -166,7 +183,7 @@ impl Token {
         Ok(found.map(|mut state| {
             state.declared =
                 values::decode(if state.inputs.is_empty() { &state.outputs } else { &state.inputs });
-            state.show(id, None, &*ledger)
+            self.show(&state, id, None, &*ledger)
         }))
     }
 
@@ -223,6 +240,7 @@ impl Kind for Token {
 
     async fn forecast(&self, mark: &Mark, proposal: &Proposal) -> Result<Forecast, ProviderError> {
         let (calls, mut forecast) = (self.calls(Some(mark)).await?, Forecast::default());
+        forecast.secret = self.conceal(&proposal.whole, &*self.shared.ledger()?);
         if let Some(resource) = &proposal.changed {
             let mut old = State::of(&resource.private)?;
             let inputs = calls
@@ -240,14 +258,16 @@ impl Kind for Token {
             if forecast.replaces.is_empty() {
                 let foreseen =
                     State { inputs, outputs: outputs.clone().unwrap_or_default(), ..State::default() };
-                forecast.secret = foreseen.conceal(&*self.shared.ledger()?);
+                forecast.secret.extend(foreseen.conceal(&*self.shared.ledger()?));
                 return Ok(Forecast { outputs: outputs.as_ref().map(values::decode), ..forecast });
             }
         }
         // Its outputs are not used: a generated name is another at the real create.
         let inputs = calls.check(&proposal.whole, None).await.map_err(refusal)?;
         let outputs = calls.preview(None, &inputs).await.map_err(refusal)?.unwrap_or_default();
-        forecast.secret = State { inputs, outputs, ..State::default() }.conceal(&*self.shared.ledger()?);
+        forecast
+            .secret
+            .extend(State { inputs, outputs, ..State::default() }.conceal(&*self.shared.ledger()?));
         forecast.secret.retain(|name| proposal.whole.contains_key(name));
         Ok(forecast)
     }
@@ -335,6 +355,6 @@ impl Kind for Token {
         let id = ledger
             .write(std::slice::from_ref(&pending), Some(state.entry(kind, id, &pending.mark)), true)
             .await?;
-        Ok(Some(state.show(&id, Some(&pending.mark), &*ledger)))
+        Ok(Some(self.show(&state, &id, Some(&pending.mark), &*ledger)))
     }
 }

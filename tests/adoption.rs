@@ -163,10 +163,10 @@ fn a_release_that_is_cut_off_never_turns_into_a_delete() {
 fn a_record_is_not_dropped_if_its_resource_is_back_by_the_time_of_the_apply() {
     simulate(async |world| {
         world.apply(&stack(&[container("db", "", "")])).await;
-        world.office.order(json!({"do": "add", "vmid": 300, "copy_of": 100}));
+        world.office.order(json!({"do": "restore", "vmid": 300, "from": 100}));
         world.office.order(json!({"do": "remove", "vmid": 100}));
         let plan = world.plan(&stack(&[])).await;
-        world.office.order(json!({"do": "add", "vmid": 100, "copy_of": 300}));
+        world.office.order(json!({"do": "restore", "vmid": 100, "from": 300}));
         assert_has(world.run(&plan).await.unwrap_err(), "it is there after all");
     });
 }

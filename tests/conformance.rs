@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use drover_core::{ErrorClass, Kind, Lookup, Mark, Probe, Provider, TaskState};
+use drover_core::{
+    ErrorClass, Kind, Lookup, Mark, Probe, Provider, TaskState,
+    ownership::{Provenance, provenance},
+};
 use drover_sim::Simulator;
 use serde_json::json;
 
@@ -125,7 +128,9 @@ fn every_way_of_reading_agrees_and_shows_the_mark() {
         tokio::time::sleep(std::time::Duration::from_secs(60)).await;
         let (kind, mark) = (&subject.kind, Mark::new(&"shop".parse().unwrap(), &"it".parse().unwrap(), true));
         let listed = kind.list(None).await.unwrap().resources.remove(0);
-        assert_eq!(listed.mark.as_ref(), Some(&mark));
+        let read = listed.mark.as_ref().unwrap();
+        assert!(read.same_owner(&mark) && read.protect() && read.version() == 2, "{read:?}");
+        assert_eq!(provenance(&listed), Some(Provenance::Original));
         assert!(listed.spec.keys().all(|field| kind.schema().field(field).is_some()), "{listed:?}");
         assert!(listed.outputs.keys().all(|output| kind.schema().output(output).is_some()), "{listed:?}");
         assert_eq!(kind.find(std::slice::from_ref(&mark)).await.unwrap().resources[0], listed);
@@ -164,7 +169,7 @@ fn a_lost_reply_is_an_unknown_outcome_and_the_repeat_is_refused_as_taken() {
         assert_eq!(subject.kind.send(&first).await.unwrap_err().class, ErrorClass::OutcomeUnknown);
         // Metal's API takes nothing unique.
         if subject.kind.schema().kind.starts_with("metal.") {
-            return assert_eq!(world.apply(&subject.manifest("", "")).await.done.adopt, 1);
+            return assert_eq!(world.apply_with(&subject.manifest("", ""), &take_over()).await.done.adopt, 1);
         }
         let second = subject.kind.create(&spec, &mark, first.claim.as_deref()).await.unwrap();
         let refusal = match subject.kind.send(&second).await {
@@ -181,7 +186,7 @@ fn a_lost_reply_is_an_unknown_outcome_and_the_repeat_is_refused_as_taken() {
             }
         };
         assert_eq!(refusal.class, ErrorClass::Taken);
-        assert_eq!(world.apply(&subject.manifest("", "")).await.done.adopt, 1);
+        assert_eq!(world.apply_with(&subject.manifest("", ""), &take_over()).await.done.adopt, 1);
     });
 }
 
@@ -211,7 +216,7 @@ fn its_mark_follows_a_move_and_a_change_of_protection() {
         world.lose_store();
         let item = world.item("that").await;
         assert!(item.protect && world.fleet().await.len() == 1);
-        world.apply(&moved("")).await;
+        world.apply_with(&moved("protect: false"), &take_over()).await;
         assert_eq!(world.apply(&stack(&[])).await.done.delete, 1);
     });
 }

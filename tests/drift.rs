@@ -153,7 +153,8 @@ fn a_revert_never_deletes_or_replaces_and_does_the_rest() {
 fn a_revert_creates_nothing_in_a_project_where_it_has_never_seen_the_stack() {
     simulate(async |world| {
         world.apply(&reverting(&[server("web", "", "")])).await;
-        world.cloud = drover_sim::Simulator::hetzner(&drover_sim::Options::new(TOKEN));
+        world.cloud = drover_sim::Simulator::hetzner(&drover_sim::Options::new("another"));
+        world.cloud_config.token = "another".into();
         world.supervise();
         assert_eq!(of_kind(&world.listen(600).await, "vanished").len(), 1);
         assert_eq!(world.cloud.writes(), [""; 0]);
@@ -201,8 +202,9 @@ fn a_revert_adopts_no_copy_of_what_has_vanished() {
         pass(60).await;
         world.office.order(json!({"do": "remove", "vmid": 100}));
         world.forget_requests();
-        assert_has(&of_kind(&world.listen(120).await, "warning")[0]["message"], "300 would be adopted");
-        assert_eq!(world.writes(), [""; 0]);
+        pass(120).await;
+        assert_eq!((world.office.count("POST */lxc"), world.office.machines().len()), (1, 2));
+        assert!(!world.writes().iter().any(|write| write.contains("/300")));
     });
 }
 

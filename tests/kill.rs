@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::*;
 
 /// How many writes an undisturbed apply of [`hybrid`] sends.
-const WRITES: usize = 7;
+const WRITES: usize = 9;
 
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::with_task_time(Duration::from_millis(150));

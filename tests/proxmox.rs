@@ -55,7 +55,14 @@ fn ten_creates_converge_where_the_storage_lock_allows_fewer() {
 fn a_task_that_ends_with_a_warning_has_succeeded_and_the_warning_shows() {
     simulate(async |world| {
         world.apply(&db("")).await;
-        assert_eq!(world.writes(), ["POST /nodes/pve1/lxc", "POST /nodes/pve1/lxc/100/status/start"]);
+        assert_eq!(
+            world.writes(),
+            [
+                "POST /nodes/pve1/lxc",
+                "POST /nodes/pve1/lxc/100/status/start",
+                "PUT /nodes/pve1/lxc/100/config"
+            ]
+        );
         assert!(world.events.iter().any(
             |event| matches!(&event.kind, EventKind::Warning { message, .. } if message.contains("nesting"))
         ));
@@ -156,7 +163,12 @@ fn description_and_tags_as_proxmox_respells_them_are_no_difference() {
     simulate(async |world| {
         world.apply(&db("description: web, tags: \"Zeta, alpha\"")).await;
         assert_eq!(config(world)["tags"], "alpha;zeta");
-        assert_eq!(config(world)["description"], "web\n\ndrover/1 stack=shop address=db\n");
+        assert!(
+            config(world)["description"]
+                .as_str()
+                .unwrap()
+                .starts_with("web\n\ndrover/2 stack=shop address=db ")
+        );
         world.forget_requests();
         world.apply(&db("description: \"web\\r\\n\", tags: [alpha, ZETA, alpha]")).await;
         assert_eq!(world.writes(), [""; 0]);
@@ -303,6 +315,7 @@ fn a_locked_container_is_waited_for() {
     simulate(async |world| {
         world.apply(&db("")).await;
         world.office.order(json!({"do": "lock", "vmid": 100, "lock": "backup"}));
+        world.forget_requests();
         let office = world.office.clone();
         tokio::spawn(async move {
             tokio::time::sleep(std::time::Duration::from_secs(600)).await;
@@ -412,7 +425,8 @@ fn a_failed_or_blind_or_silent_listing_is_an_error_and_not_an_empty_cluster() {
 fn a_create_whose_final_read_fails_is_not_reported_done_but_stays_tracked() {
     simulate(async |world| {
         world.office.order(json!({"do": "fault", "request": "GET */config", "effect": "error"}));
-        assert_eq!(world.try_apply(&db("")).await.failed.len(), 1);
+        let plan = world.try_plan(&db(""), &confirm_gone("office")).await.unwrap();
+        assert_eq!(world.run(&plan).await.unwrap().failed.len(), 1);
         world.office.order(json!({"do": "clear_faults"}));
         world.apply(&db("")).await;
         assert_eq!(world.office.count("POST */lxc"), 1);

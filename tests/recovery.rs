@@ -204,7 +204,7 @@ fn with_the_store_lost_an_apply_finds_everything_and_writes_nothing() {
         assert_eq!(world.apply(&hybrid()).await.done.adopt, 5);
         assert_eq!(world.writes(), [""; 0]);
         world.lose_store();
-        assert_eq!(world.destroy(&hybrid()).await.done.delete, 5);
+        assert_eq!(world.apply_with(&hybrid(), &destroy_taking_over()).await.done.delete, 5);
     });
 }
 

@@ -208,6 +208,6 @@ fn a_saved_destroy_is_refused_where_all_that_it_deletes_is_missing() {
         let plan = world.try_plan(&manifest, &PlanOptions::destroy()).await.unwrap();
         world.cloud = drover_sim::Simulator::hetzner(&drover_sim::Options::new(TOKEN));
         world.restart();
-        assert_has(world.run(&plan).await.unwrap_err(), "with all 3");
+        assert_has(world.run(&plan).await.unwrap_err(), "all 3 resources");
     });
 }

@@ -56,7 +56,7 @@ fn a_whole_stack_is_torn_down_after_its_store_is_lost() {
     simulate(async |world| {
         world.apply(WHOLE).await;
         world.lose_store();
-        world.destroy(WHOLE).await;
+        world.apply_with(WHOLE, &destroy_taking_over()).await;
         assert_eq!(counts(world), [0; 9]);
     });
 }
@@ -407,7 +407,7 @@ fn a_plan_says_that_ending_backups_deletes_them() {
     simulate(async |world| {
         world.apply(&stack(&[server("web", "backups: true", "")])).await;
         assert_has(
-            &world.plan(&stack(&[server("web", "", "")])).await.notices[0].message,
+            &world.plan(&stack(&[server("web", "", "")])).await.destructive().next().unwrap().loss(),
             "deletes the backups",
         );
     });

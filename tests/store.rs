@@ -253,9 +253,9 @@ fn a_backup_is_restored_halted(place: &Place) {
     let writes = sandbox.writes();
     assert_eq!(sandbox.ok("store restore copy --force --json").json()["halted"], json!(["shop"]));
     let _supervisor = sandbox.supervise("run");
-    eventually("the pool has found its machines", || {
+    eventually("the pool has found the machine that it has no room for", || {
         let pool = sandbox.ok("pools --json").json()[0].take();
-        (pool["state"] == "paused" && pool["machines"] == 2).then_some(())
+        (pool["state"] == "paused" && pool["waiting"].to_string().contains("has no record")).then_some(())
     });
     sandbox.ok("apply -f m.yaml --yes");
     sandbox.ok("plan -f m.yaml --detailed-exitcode");

@@ -35,7 +35,8 @@ pub async fn lifecycle(world: &mut World) {
     assert_eq!(config["scsi1"], "ceph:vm-100-disk-1,size=50G,ssd=1");
     assert_eq!((&config["tags"], &config["scsihw"]), (&json!("alpha;zeta"), &json!("virtio-scsi-single")));
     assert_has(&config["sshkeys"], "a%40test%0Assh%2Ded25519%20");
-    assert_eq!(world.office.count("POST */config"), 1);
+    // One for all fields, and one that ends the create in its mark.
+    assert_eq!(world.office.count("POST */config"), 2);
 
     let second = first
         .replace("tag: 7", "tag: 8")

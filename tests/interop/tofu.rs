@@ -34,7 +34,7 @@ fn what_opentofu_made_is_exported_and_adopted_with_no_replacement() {
     sandbox.cloud.order(json!({"do": "reset_requests"}));
     sandbox.ok("apply -f shop.yaml --yes");
     assert!(sandbox.writes().len() == 6 && sandbox.writes().iter().all(|write| write.starts_with("PUT")));
-    assert_has(tofu("plan -no-color"), "\"drover/mark\"    = \"1\" -> null");
+    assert_has(tofu("plan -no-color"), "\"drover/mark\"    = \"2\" -> null");
     let tracked = tofu("state list");
     tofu(&format!("state rm {}", tracked.split_whitespace().collect::<Vec<_>>().join(" ")));
 

@@ -21,7 +21,7 @@ def see(api: ProxmoxAPI) -> None:
     guests = {row["type"]: row for row in api.cluster.resources.get(type="vm") if row["vmid"] < 9000}
     database = api.nodes("pve1").lxc(guests["lxc"]["vmid"]).config.get()
     assert (database["hostname"], database["memory"]) == ("postgres", 2048)
-    assert "drover/1 stack=hybrid address=db" in database["description"]
+    assert "drover/2 stack=hybrid address=db" in database["description"]
     worker = api.nodes("pve2").qemu(guests["qemu"]["vmid"])
     config = worker.config.get()
     assert (config["cores"], worker.status.current.get()["status"]) == (4, "running")

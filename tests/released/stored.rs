@@ -170,3 +170,44 @@ fn what_this_version_stores_opens_whole() {
 fn what_each_release_stored_opens_whole() {
     releases().iter().for_each(|folder| check(folder));
 }
+
+#[test]
+fn an_empty_apply_rewrites_marks_of_version_1_and_changes_nothing_else() {
+    let (folder, sandbox) = (&releases()[0], Sandbox::new());
+    let read = |name: &str| fs::read_to_string(folder.join(name)).unwrap();
+    for state_dir in ["new", "old"] {
+        for name in STATE {
+            sandbox.write(&format!("{state_dir}/{name}"), fs::read(folder.join(name)).unwrap());
+        }
+    }
+    simulate_live(async |world| {
+        replay(world, &serde_json::from_str(&read("writes.json")).unwrap()).await;
+        world.store = Store::open(sandbox.path("new")).unwrap();
+        world.add_metal();
+        let (shop, batch) = (read("shop.yaml"), read("batch.yaml"));
+        for manifest in [&shop, &batch] {
+            assert!(world.plan(manifest).await.is_empty());
+            assert_eq!(world.apply(manifest).await.done, Default::default());
+        }
+        // One for each of the seven resources and the two members.
+        let writes = world.writes();
+        assert!(
+            writes.len() == 9
+                && writes.iter().all(|write| write.starts_with("PUT") || write.ends_with("/config")),
+            "{writes:?}"
+        );
+        let marks = json!([world.cloud.state(), world.office.state(), world.metal.state()]).to_string();
+        assert_eq!(marks.matches("birth").count(), 9);
+
+        // A copy of the store from before that still knows them all.
+        world.forget_requests();
+        world.switch_store(Store::open(sandbox.path("old")).unwrap()).close();
+        for manifest in [&shop, &batch] {
+            assert!(world.plan(manifest).await.is_empty());
+            world.apply(manifest).await;
+        }
+        assert_eq!(world.writes(), [""; 0]);
+        world.lose_store();
+        assert_eq!(world.plan(&shop.replace("first-", "second-")).await.held.len(), 2);
+    });
+}

@@ -81,7 +81,11 @@ impl World {
                     }) {
                         let name = node["name"].as_str().unwrap();
                         if booting.remove(name).is_some() {
-                            clients.cut_off.extend(node["jobs"].as_array().unwrap().clone());
+                            // A drain may have ended since that moment, and just before the delete.
+                            let now = nomad.all("nodes").into_iter().find(|now| now["id"] == node["id"]);
+                            clients
+                                .cut_off
+                                .extend(now.as_ref().unwrap_or(node)["jobs"].as_array().unwrap().clone());
                             let _ = nomad.control(json!({"do": "node", "name": name, "status": "down"}));
                         }
                     }

@@ -10,7 +10,9 @@ pub use cluster::{CLOUD, OFFICE, pool};
 pub use process::{install, is_running};
 pub use sandbox::{Output, Sandbox};
 pub use supervisor::{API_TOKEN, Supervisor, eventually, signal};
-pub use world::{World, pass, simulate, simulate_live, simulate_with};
+pub use world::{
+    World, confirm_gone, destroy_taking_over, pass, simulate, simulate_live, simulate_with, take_over,
+};
 
 pub const TOKEN: &str = "ci@pve!test=sim-token-5ecret";
 pub const TEMPLATE: &str = "local:vztmpl/debian-13-standard_13.1-2_amd64.tar.zst";

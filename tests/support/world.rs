@@ -171,6 +171,13 @@ impl World {
         self.restart();
     }
 
+    /// Goes on with another store, and returns the one that it had.
+    pub fn switch_store(&mut self, store: Store) -> Store {
+        let earlier = std::mem::replace(&mut self.store, store);
+        self.restart();
+        earlier
+    }
+
     pub async fn try_plan(&self, yaml: &str, options: &PlanOptions) -> Result<Plan, Error> {
         self.engine.plan(&self.engine.loader().load_yaml(yaml)?, options).await
     }
@@ -221,6 +228,14 @@ impl World {
         assert!(report.is_success(), "{report:#?}\n{yaml}");
         let next = self.plan(yaml).await;
         assert!(next.is_empty(), "{next:#?}\n{yaml}");
+        report
+    }
+
+    /// Plans with `options` and applies that, which must succeed.
+    pub async fn apply_with(&mut self, yaml: &str, options: &PlanOptions) -> Report {
+        let plan = self.try_plan(yaml, options).await.unwrap();
+        let report = self.run(&plan).await.unwrap();
+        assert!(report.is_success(), "{report:#?}\n{yaml}");
         report
     }
 
@@ -284,6 +299,24 @@ impl World {
         tokio::time::sleep(std::time::Duration::from_secs(5)).await;
         serde_json::from_slice(reply.body()).unwrap_or_default()
     }
+}
+
+pub fn take_over() -> PlanOptions {
+    let mut options = PlanOptions::default();
+    options.take_over = true;
+    options
+}
+
+pub fn destroy_taking_over() -> PlanOptions {
+    let mut options = take_over();
+    options.destroy = true;
+    options
+}
+
+pub fn confirm_gone(provider: &str) -> PlanOptions {
+    let mut options = PlanOptions::default();
+    options.confirm_gone.insert(provider.to_owned());
+    options
 }
 
 pub async fn pass(seconds: u64) {

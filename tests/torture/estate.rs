@@ -19,6 +19,8 @@ pub struct Mark {
     pub stack: String,
     pub address: String,
     pub protect: bool,
+    /// Whether its create has yet to end.
+    pub creating: bool,
 }
 
 /// A machine or a volume.
@@ -77,7 +79,12 @@ fn text(value: &Value) -> String {
 }
 
 fn mark(value: impl Fn(&str) -> Option<String>) -> Option<Mark> {
-    Some(Mark { stack: value("stack")?, address: value("address")?, protect: value("protect").is_some() })
+    Some(Mark {
+        stack: value("stack")?,
+        address: value("address")?,
+        protect: value("protect").is_some(),
+        creating: value("creating").is_some(),
+    })
 }
 
 fn labelled(sort: Sort, item: &Value, reborn: bool, tuned: bool) -> Asset {
@@ -95,7 +102,10 @@ fn guest(item: &Value) -> Asset {
         mark: mark(|key| {
             words.clone().find_map(|word| word.strip_prefix(&format!("{key}=")).map(str::to_owned))
         }),
-        reborn: sort == Sort::Container && config["unprivileged"] != "1",
+        reborn: match sort {
+            Sort::Container => config["unprivileged"] != "1",
+            _ => config["scsi0"].as_str().is_some_and(|disk| disk.starts_with("local-lvm:")),
+        },
         tuned: config["cores"] == "3",
         status: config["lock"].as_str().filter(|lock| *lock != "backup").unwrap_or(status).to_owned(),
     }
@@ -120,7 +130,9 @@ impl Estate {
         let cloud = self.cloud.state();
         let all = |collection: &str| cloud[collection].as_array().unwrap().iter();
         let servers = all("servers").map(|one| {
-            labelled(Sort::Server, one, one["image"] == "debian-13", one["server_type"] == "cx33")
+            let reborn = one["image"] == "debian-13"
+                || one["user_data"].as_str().is_some_and(|data| data.ends_with("-2"));
+            labelled(Sort::Server, one, reborn, one["server_type"] == "cx33")
         });
         let volumes = all("volumes").map(|one| {
             labelled(Sort::Volume, one, one["location"]["name"] == "nbg1", one["labels"]["tuned"] == "true")

@@ -102,38 +102,55 @@ impl Referee {
     /// An outside change of who owns what. No API can tie a write to the mark that was read just before it, so
     /// these come only while no write is under way.
     pub fn usurp(&self, rng: &mut Rng) {
-        let deed = rng.u8(..4);
-        let is_guest = |asset: &Asset| asset.provider() == "office";
-        let Some(asset) =
-            self.victim(rng, |asset| deed == 0 || asset.is_in("shop") && (deed == 1 || is_guest(asset)))
-        else {
-            return;
-        };
-        let (estate, vm) = (&self.estate, asset.sort == Sort::Vm);
+        let deed = rng.u8(..3);
+        let fits =
+            |asset: &Asset| deed == 0 || asset.is_in("shop") && (deed == 1 || asset.provider() == "office");
+        let Some(asset) = self.victim(rng, fits) else { return };
+        let estate = &self.estate;
         match deed {
             0 => estate.remove(&asset),
             1 => estate.disown(&asset),
-            2 => {
-                estate.remove(&asset);
-                estate.order(&asset, json!({"do": "add", "vm": vm}));
-            }
             _ => {
-                let vmid = 700 + self.book().copies.len();
-                estate.office.order(
-                    json!({"do": "add", "vmid": vmid, "vm": vm, "copy_of": asset.id.parse::<u32>().ok()}),
-                );
-                self.book().copies.insert(format!("office/{vmid}"));
+                estate.remove(&asset);
+                estate.order(&asset, json!({"do": "add", "vm": asset.sort == Sort::Vm}));
             }
         }
-        let verb = ["deletes", "takes the mark off", "reuses the ID of", "copies"][usize::from(deed)];
+        let verb = ["deletes", "takes the mark off", "reuses the ID of"][usize::from(deed)];
         self.note(format_args!("someone {verb} {} ({})", asset.address(), asset.key()));
     }
 
-    /// Once its original is gone, a copy is Drover's to adopt. So copies do not stay for long.
-    pub fn remove_copies(&self) {
-        let copies = std::mem::take(&mut self.book().copies);
-        let left: Vec<Asset> =
-            self.estate.assets().into_iter().filter(|asset| copies.contains(&asset.key())).collect();
-        left.iter().for_each(|copy| self.estate.remove(copy));
+    /// Someone clones a guest or restores its backup under another ID. The copy stays to the end of the story.
+    pub fn copy(&self, rng: &mut Rng) -> Option<(Asset, usize)> {
+        let asset = self.victim(rng, |asset| asset.provider() == "office")?;
+        let (vmid, unique) = (700 + self.book().copies.len(), rng.bool());
+        let from = asset.id.parse::<u32>().ok();
+        self.estate.office.order(json!({"do": "restore", "vmid": vmid, "from": from, "unique": unique}));
+        self.book().copies.insert(format!("office/{vmid}"));
+        let verb = if unique { "clones" } else { "restores" };
+        self.note(format_args!("someone {verb} {} ({}) as {vmid}", asset.address(), asset.key()));
+        Some((asset, vmid))
+    }
+
+    /// Someone copies a guest and deletes it. A clone of the copy then gets its ID, and so has a mark with that ID.
+    pub fn succeed(&self, rng: &mut Rng) {
+        let Some((asset, copy)) = self.copy(rng) else { return };
+        if asset.mark.as_ref().is_some_and(|mark| mark.creating) {
+            return;
+        }
+        self.estate.remove(&asset);
+        self.estate.order(&asset, json!({"do": "restore", "from": copy, "unique": true}));
+        let name = if asset.sort == Sort::Vm { "name" } else { "hostname" };
+        self.estate.order(&asset, json!({"do": "edit", "config": {name: "heir"}}));
+        self.book().copies.insert(asset.key());
+        self.book().heirs.insert(asset.key());
+        self.note(format_args!("someone deletes it, and clones {copy} as {}", asset.key()));
+    }
+
+    /// Takes down the node of one of our guests, after moving that off the node that it was made on.
+    pub fn kill_a_node(&self, rng: &mut Rng) {
+        let Some(asset) = self.victim(rng, |asset| asset.provider() == "office") else { return };
+        let node = NODES[rng.usize(1..3)];
+        self.estate.order(&asset, json!({"do": "migrate", "node": node}));
+        self.command("office", &self.estate.office, json!({"do": "node_down", "node": node, "down": true}));
     }
 }

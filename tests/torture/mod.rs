@@ -5,6 +5,8 @@
 mod estate;
 mod kills;
 mod mischief;
+mod people;
+mod reckoning;
 mod referee;
 mod story;
 mod wishes;

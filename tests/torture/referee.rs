@@ -29,6 +29,12 @@ pub struct Book {
     pub least: usize,
     /// Copies that someone else made, mark and all.
     pub copies: BTreeSet<String>,
+    /// Those of them that have the ID that their original once had.
+    pub heirs: BTreeSet<String>,
+    /// The provider for which the config has another project's token.
+    pub wrong_project: Option<&'static str>,
+    /// Whether the writes come from someone else's store, which has the same stack names.
+    pub intruding: bool,
     /// What only a lost store knew.
     pub forgotten: BTreeSet<String>,
     /// Whether lists repeat an earlier reply, and lack what is new.
@@ -158,7 +164,10 @@ impl Referee {
         if deletes && target.is_going() && self.book().doomed.contains(&target.key()) {
             return;
         }
-        if target.mark.is_none() || self.book().copies.contains(&target.key()) {
+        if self.book().copies.contains(&target.key()) {
+            return self.breach(format!("write to a copy: {line}, {target:?}"));
+        }
+        if target.mark.is_none() {
             return self.breach(format!("write to what is not ours: {line}, {target:?}"));
         }
         self.book().doomed.extend(deletes.then(|| target.key()));
@@ -212,6 +221,8 @@ pub struct Line {
     pub provider: &'static str,
     pub store: Store,
     pub inner: Arc<dyn Transport>,
+    /// Why this process must write nothing here, if so.
+    pub ban: Option<&'static str>,
 }
 
 #[async_trait::async_trait]
@@ -219,6 +230,10 @@ impl Transport for Line {
     async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, TransportError> {
         let (referee, uri) = (&self.referee, request.uri().clone());
         if request.method() != "GET" {
+            if let Some(ban) = self.ban {
+                referee.breach(format!("{ban}: {} {}", request.method(), uri.path()));
+                return self.inner.send(request).await;
+            }
             referee.judge(self.provider, &request, &self.store).await;
             let reply = self.inner.send(request).await;
             if !reply.as_ref().is_ok_and(|reply| reply.status().is_success()) {
@@ -234,7 +249,7 @@ impl Transport for Line {
         let reply = self.inner.send(request).await?;
         let lists = ["/servers", "/volumes", "/devices", "/resources", "/lxc", "/qemu"];
         let is_list = lists.iter().any(|end| uri.path().ends_with(end)) && reply.status().is_success();
-        let is_spoilt = is_list && referee.book().spoils_lists();
+        let is_spoilt = is_list && self.ban.is_none() && referee.book().spoils_lists();
         if !is_spoilt {
             return Ok(reply);
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, future::pending, sync::Arc, time::Duration};
 
-use drover_actors::{Error, OperationFilter, PlanOptions, Report, RunState};
+use drover_actors::{Error, PlanOptions, Report, RunState};
 use drover_pools::Scale;
 use fastrand::Rng;
 use serde_json::json;
@@ -10,16 +10,17 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     estate::{Asset, Estate},
+    people::Backup,
     referee::{Line, Referee},
-    wishes::{POOL_MAX, USER_DATA, Wish, Wishes, batch},
+    wishes::{POOL_MAX, USER_DATA, Wishes, batch},
 };
 use crate::support::*;
 
 const COMMANDS: usize = 10;
 /// After this the user stops waiting for a command.
-const PATIENCE: Duration = Duration::from_secs(600);
+pub(super) const PATIENCE: Duration = Duration::from_secs(600);
 /// Longer than a late request takes to arrive and its tasks to end.
-const LULL: u64 = 30;
+pub(super) const LULL: u64 = 30;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Command {
@@ -41,13 +42,18 @@ enum Cut {
 }
 
 pub struct Story<'a> {
-    world: &'a mut World,
-    referee: Referee,
-    rng: Rng,
-    wishes: Wishes,
-    is_pool_reborn: bool,
+    pub(super) world: &'a mut World,
+    pub(super) referee: Referee,
+    pub(super) rng: Rng,
+    pub(super) wishes: Wishes,
+    pub(super) is_pool_reborn: bool,
+    /// The `adopt: ID` lines that an export has left in the manifest, by address.
+    pub(super) adopted: BTreeMap<String, String>,
+    pub(super) backup: Option<Backup>,
+    /// Whether the store has been lost or put back, so that the user has a reason for `--take-over`.
+    pub(super) has_forgotten: bool,
     /// What belonged to others from the start.
-    strangers: Vec<Asset>,
+    pub(super) strangers: Vec<Asset>,
     pub crashes: usize,
 }
 
@@ -59,7 +65,12 @@ impl<'a> Story<'a> {
             (Referee::new(estate.clone()), Rng::with_seed(seed), estate.assets());
         let own = referee.clone();
         world.tap = Box::new(move |provider, store, inner| {
-            Arc::new(Line { referee: own.clone(), provider, store: store.clone(), inner })
+            let ban = match &*own.book() {
+                book if book.intruding => Some("write by someone else's store"),
+                book if book.wrong_project == Some(provider) => Some("write to the wrong project"),
+                _ => None,
+            };
+            Arc::new(Line { referee: own.clone(), provider, store: store.clone(), inner, ban })
         });
         world.office.order(json!({"do": "version", "major": rng.u8(8..=9)}));
         for quirk in ["slow_delete", "late_locks"] {
@@ -70,7 +81,18 @@ impl<'a> Story<'a> {
             referee.note("a supervisor runs");
             world.supervise();
         }
-        Self { world, referee, rng, wishes: Wishes::default(), is_pool_reborn: false, strangers, crashes: 0 }
+        Self {
+            world,
+            referee,
+            rng,
+            wishes: Wishes::default(),
+            is_pool_reborn: false,
+            adopted: BTreeMap::new(),
+            backup: None,
+            has_forgotten: false,
+            strangers,
+            crashes: 0,
+        }
     }
 
     pub fn referee(&self) -> Referee {
@@ -78,7 +100,8 @@ impl<'a> Story<'a> {
     }
 
     pub async fn play(&mut self) {
-        self.wishes.edit(&mut self.rng, 6, true);
+        let edits = [1, 2, 6, 6][self.rng.usize(..4)];
+        self.wishes.edit(&mut self.rng, edits, true);
         for _ in 0..COMMANDS {
             self.turn().await;
             self.referee.audit(&self.world.store).await;
@@ -127,15 +150,10 @@ impl<'a> Story<'a> {
         } else {
             self.world.engine.runs().iter().for_each(|run| run.canceller().cancel());
         }
-        if self.rng.u8(..25) == 0 {
-            self.lose_store().await;
-        } else if !self.referee.book().copies.is_empty() {
-            self.lull().await;
-            self.referee.remove_copies();
-        }
         if self.rng.u8(..3) > 0 {
             self.referee.calm();
         }
+        self.interlude().await;
         sleep(Duration::from_millis([0, 0, 300, 3000, 60_000][self.rng.usize(..5)])).await;
     }
 
@@ -164,7 +182,7 @@ impl<'a> Story<'a> {
     }
 
     /// Waits until no write is under way.
-    async fn lull(&self) {
+    pub(super) async fn lull(&self) {
         loop {
             pass(LULL).await;
             let runs = self.world.engine.runs();
@@ -177,21 +195,12 @@ impl<'a> Story<'a> {
         }
     }
 
-    /// Nobody starts again in the same second, and the docs ask to wait for all nodes.
-    async fn lose_store(&mut self) {
-        self.referee.note("the store is lost");
-        self.world.lose_store();
-        self.referee.remove_copies();
-        self.referee.calm();
-        pass(LULL).await;
-        let ours = self.referee.ours();
-        self.referee.book().forgotten.extend(ours.iter().map(Asset::key));
-        self.referee.forget_size();
-    }
-
     async fn carry_out(&self, command: Command, rng: &mut Rng) {
-        let (plain, destroy) = (PlanOptions::default(), PlanOptions::destroy());
-        let (shop, batch) = (self.wishes.manifest(), batch(self.is_pool_reborn));
+        let (mut plain, mut destroy) = (PlanOptions::default(), PlanOptions::destroy());
+        // With a stale `adopt` in the manifest, the flag would rightly take a stranger.
+        plain.take_over = self.has_forgotten && self.adopted.is_empty() && rng.bool();
+        destroy.take_over = plain.take_over;
+        let (shop, batch) = (self.wishes.manifest_adopting(&self.adopted), batch(self.is_pool_reborn));
         let outcome = match command {
             Command::Apply => self.apply(&shop, &plain, Some(self.wishes.clone()), rng.u8(..4) == 0).await,
             Command::Destroy => self.apply(&shop, &destroy, Some(Wishes::default()), rng.bool()).await,
@@ -209,7 +218,7 @@ impl<'a> Story<'a> {
         self.referee.note(format_args!("it ends: {outcome:?}"));
     }
 
-    async fn apply(
+    pub(super) async fn apply(
         &self,
         manifest: &str,
         options: &PlanOptions,
@@ -223,10 +232,7 @@ impl<'a> Story<'a> {
         if usurped {
             self.lull().await;
             self.referee.usurp(&mut Rng::new());
-            let snapshot = self.world.store.snapshot().await.unwrap();
-            if !snapshot.records.iter().any(|record| record.kind == "drover.pool") {
-                self.referee.forget_size();
-            }
+            self.reckon_with_loss().await;
         }
         self.referee.book().wishes.extend(wishes.clone());
         let mut run = self.world.engine.apply(&plan)?;
@@ -238,7 +244,15 @@ impl<'a> Story<'a> {
         run.finish().await
     }
 
-    async fn scale(&self, size: u32) -> Result<(), Error> {
+    /// A pool that has no size of its own takes that of what it finds, which may be less after an outside delete.
+    pub(super) async fn reckon_with_loss(&self) {
+        let snapshot = self.world.store.snapshot().await.unwrap();
+        if self.has_forgotten || !snapshot.records.iter().any(|record| record.kind == "drover.pool") {
+            self.referee.forget_size();
+        }
+    }
+
+    pub(super) async fn scale(&self, size: u32) -> Result<(), Error> {
         let least = self.referee.book().least;
         self.referee.book().least = least.min(size as usize);
         self.world.pools.scale(&Scale::new("workers", size)).await?;
@@ -246,93 +260,9 @@ impl<'a> Story<'a> {
         Ok(())
     }
 
-    fn check_secrets(&self, shown: &str) {
+    pub(super) fn check_secrets(&self, shown: &str) {
         if [USER_DATA, TOKEN].iter().any(|secret| shown.contains(secret)) {
             self.referee.breach(format!("a secret shows: {shown}"));
-        }
-    }
-
-    /// With the faults over, and what only a person can mend mended, one apply ends in exactly what is declared.
-    async fn reckon(&mut self) -> Result<(), String> {
-        let referee = self.referee.clone();
-        referee.note("== the reckoning");
-        referee.calm();
-        self.lull().await;
-        let snapshot = self.world.store.snapshot().await.unwrap();
-        let is_protected = |address: &str| {
-            snapshot.records.iter().any(|record| record.protect && record.address.to_string() == address)
-        };
-        let is_stranger = |asset: &Asset| self.strangers.iter().any(|stranger| stranger.key() == asset.key());
-        for asset in referee.estate.assets() {
-            let is_usurped = asset.mark.is_none() && !is_stranger(&asset) && !asset.is_going();
-            match asset.mark.as_ref() {
-                _ if is_usurped || (asset.is_in("shop") && asset.status == "failed") => {
-                    referee.estate.remove(&asset)
-                }
-                Some(mark) if mark.protect || is_protected(&mark.address) => {
-                    _ = self.wishes.0.insert(mark.address.clone(), Wish::met_by(&asset))
-                }
-                _ => {}
-            }
-        }
-        self.wishes.0.values_mut().for_each(|wish| wish.protect = false);
-        let (shop, batch, size) =
-            (self.wishes.manifest(), batch(self.is_pool_reborn), self.rng.u32(..=POOL_MAX));
-        let mut options = PlanOptions::default();
-        (options.confirm_gone, options.refresh) =
-            (["cloud", "office", "metal"].map(str::to_owned).into(), true);
-
-        self.must(self.apply(&shop, &options, Some(self.wishes.clone()), false)).await?;
-        self.must(self.apply(&batch, &options, None, false)).await?;
-        self.must(async { self.scale(size).await.map(|()| Report::default()) }).await?;
-        if referee.ours().iter().any(|asset| asset.is_in("batch") && !asset.is_up() && !asset.is_going()) {
-            referee.note("a supervisor gets the time to replace the members that are down");
-            self.world.supervise();
-            pass(1200).await;
-        }
-        self.lull().await;
-        referee.audit(&self.world.store).await;
-        let next = self.world.try_plan(&shop, &options).await.map_err(|error| error.to_string())?;
-        if !next.is_empty() {
-            return Err(format!("the next plan is not empty: {next:?}"));
-        }
-        let (fleet, mut found, mut members) = (self.world.fleet().await, BTreeMap::new(), 0);
-        for asset in referee.ours() {
-            let is_reported = fleet
-                .iter()
-                .any(|item| item.stray && item.id == asset.id && item.provider == asset.provider());
-            if asset.is_in("batch") && asset.is_up() {
-                members += 1;
-            } else if self.wishes.0.contains_key(asset.address()) && asset.is_up() {
-                found.insert(asset.address().to_owned(), Wish::met_by(&asset));
-            } else if asset.is_in("shop") && is_reported && referee.book().forgotten.contains(&asset.key()) {
-                referee.estate.remove(&asset);
-            } else {
-                return Err(format!("orphan, or not running: {asset:?}"));
-            }
-        }
-        if (&found, members) != (&self.wishes.0, size) {
-            return Err(format!(
-                "not as declared: {found:?} and {members} members, for {:?} and {size}",
-                self.wishes
-            ));
-        }
-
-        (options.destroy, referee.book().least) = (true, 0);
-        self.must(self.apply(&shop, &options, Some(Wishes::default()), false)).await?;
-        self.must(self.apply(&batch, &options, None, false)).await?;
-        self.lull().await;
-        self.check_secrets(
-            &json!(self.world.engine.operations(OperationFilter::default()).await.unwrap()).to_string(),
-        );
-        let left = referee.estate.assets();
-        if left == self.strangers { Ok(()) } else { Err(format!("destroy has left {left:?}")) }
-    }
-
-    async fn must(&self, command: impl Future<Output = Result<Report, Error>>) -> Result<(), String> {
-        match timeout(PATIENCE * 6, command).await {
-            Ok(Ok(report)) if report.is_success() => Ok(()),
-            outcome => Err(format!("with no faults, a command ends in {outcome:?}")),
         }
     }
 }

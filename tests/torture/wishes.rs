@@ -57,7 +57,7 @@ impl Wishes {
                 }
                 (Some(wish), 1..) if wish.protect => wish.protect = false,
                 (Some(_), ..3) => _ = self.0.remove(address),
-                (Some(wish), 3..6) if sort != Sort::Vm => wish.reborn ^= true,
+                (Some(wish), 3..6) => wish.reborn ^= true,
                 (Some(wish), ..9) => wish.tuned ^= true,
                 (Some(wish), _) => wish.protect = true,
             }
@@ -65,20 +65,25 @@ impl Wishes {
     }
 
     pub fn manifest(&self) -> String {
+        self.manifest_adopting(&BTreeMap::new())
+    }
+
+    /// The manifest with `adopt: ID` on these addresses, as an export leaves it.
+    pub fn manifest_adopting(&self, adopted: &BTreeMap<String, String>) -> String {
         let entries = self.0.iter().map(|(name, wish)| {
-            let (pick, meta) = (
-                |of: [&'static str; 2], second: bool| of[usize::from(second)],
-                format!("protect: {}", wish.protect),
-            );
+            let pick = |of: [&'static str; 2], second: bool| of[usize::from(second)];
+            let adopt = adopted.get(name).map(|id| format!(", adopt: {id}")).unwrap_or_default();
+            let meta = format!("protect: {}{adopt}", wish.protect);
             let cores = format!("cores: {}, reboot: true", pick(["1", "3"], wish.tuned));
             match wish.sort {
                 Sort::Server => {
-                    let (image, size) = (
-                        pick(["ubuntu-24.04", "debian-13"], wish.reborn),
-                        pick(["cpx22", "cx33"], wish.tuned),
+                    // One is replaced for a field that cannot be read back, and the others for one that can.
+                    let image = pick(["ubuntu-24.04", "debian-13"], wish.reborn && name != "server2");
+                    let edit = pick(["", "-2"], wish.reborn && name == "server2");
+                    let size = pick(["cpx22", "cx33"], wish.tuned);
+                    let more = format!(
+                        "upgrade_disk: false, ssh_keys: \"${{key.id}}\", user_data: {USER_DATA}{edit}"
                     );
-                    let more =
-                        format!("upgrade_disk: false, ssh_keys: \"${{key.id}}\", user_data: {USER_DATA}");
                     server(name, &format!("image: {image}, server_type: {size}, {more}"), &meta)
                 }
                 Sort::Volume => {
@@ -92,7 +97,9 @@ impl Wishes {
                 Sort::Container => {
                     container(name, &format!("unprivileged: {}, {cores}", !wish.reborn), &meta)
                 }
-                Sort::Vm => vm(name, &cores, &meta),
+                Sort::Vm => {
+                    vm(name, &format!("template: {}, {cores}", pick(["9000", "9002"], wish.reborn)), &meta)
+                }
                 Sort::Device => {
                     let (system, text) = (
                         pick(["ubuntu_24_04", "debian_12"], wish.reborn),
@@ -113,4 +120,12 @@ pub fn batch(reborn: bool) -> String {
     let cloud = if reborn { CLOUD.replace("ubuntu-24.04", "debian-13") } else { CLOUD.to_owned() };
     let spec = format!("{{ max: {POOL_MAX}, sources: [{office}, {metal}, {cloud}] }}");
     format!("stack: batch\nresources:\n  workers: {{ kind: drover.pool, spec: {spec} }}\n")
+}
+
+/// Someone else's stack that is also called `batch`, with other machines at each provider.
+pub fn other_batch() -> String {
+    batch(true)
+        .replace("debian-13", "debian-12")
+        .replace("ubuntu_24_04", "debian_12")
+        .replace("cores: 2", "cores: 5")
 }

@@ -219,6 +219,9 @@ pub(crate) struct Inputs {
     /// Confirm that what cannot be seen at this provider is really gone
     #[arg(long, value_name = "PROVIDER")]
     pub(crate) confirm_gone: Vec<String>,
+    /// Allow changing and deleting what this store has no record of, found by its mark or named by `adopt`
+    #[arg(long)]
+    pub(crate) take_over: bool,
     /// Read the providers afresh, and not a supervisor's inventory; `apply` and `destroy` always do
     #[arg(long)]
     pub(crate) refresh: bool,
@@ -279,7 +282,7 @@ pub(crate) struct Consent {
     /// Do not ask before making the changes
     #[arg(long, short)]
     pub(crate) yes: bool,
-    /// Let an apply that does not ask delete or replace machines; `destroy` implies it
+    /// Let an apply that does not ask delete, replace or lose data; `destroy` implies it
     #[arg(long)]
     pub(crate) allow_destroy: bool,
     /// Exit with 0 for no changes, 2 for changes made and 1 for an error

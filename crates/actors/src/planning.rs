@@ -7,7 +7,7 @@ use std::{
 };
 
 use drover_core::{Address, ErrorClass, Lookup, Prices, Probe, ProviderError, Record};
-use drover_plan::{Declared, Intent, Job, Listing, Manifest, Observed, Plan, PlanOptions, Recorded};
+use drover_plan::{Intent, Job, Listing, Manifest, Observed, Plan, PlanOptions, Recorded};
 use drover_store::{Purpose, Snapshot};
 use futures_util::future::join_all;
 use tokio::time::Instant;
@@ -17,6 +17,7 @@ use crate::{
     accounts::Accounts,
     engine::Services,
     inventory::{self, Place},
+    restored,
     scrutiny::Findings,
 };
 
@@ -25,6 +26,15 @@ pub(crate) type Wanted<'a> = (&'a str, &'a str, &'a str);
 
 pub(crate) fn recorded(record: &Record) -> Option<Wanted<'_>> {
     Some((&record.provider, &record.kind, record.likely_id()?))
+}
+
+/// What a resource is in the middle of, if that makes it unreadable, or with `idle` if it is only busy too.
+fn unsettled(lookup: &Lookup, idle: bool) -> Option<&str> {
+    match lookup {
+        Lookup::Unknown(error) if error.class == ErrorClass::Busy => Some(&error.message),
+        Lookup::Present(resource) if idle => resource.busy.as_deref(),
+        _ => None,
+    }
 }
 
 impl Engine {
@@ -56,10 +66,17 @@ impl Services {
         let declared = manifest.resources().iter();
         let mut used: BTreeSet<&str> =
             declared.clone().map(|d| &*d.provider).chain(ours().map(|r| &*r.provider)).collect();
-        // A pool that the store does not know may have members wherever its spec names a provider.
-        let unknown =
-            declared.clone().filter(|d| d.provider == BUILT_IN && !ours().any(|r| r.address == d.address));
-        used.extend(unknown.flat_map(Declared::providers_named));
+        // A pool may have members wherever its spec names a provider. One that the store knows can be planned while
+        // a provider is down at which it has none.
+        let mut optional = BTreeSet::new();
+        for pool in declared.clone().filter(|declared| declared.provider == BUILT_IN) {
+            let is_recorded = ours().any(|record| record.address == pool.address);
+            if is_recorded {
+                optional.extend(pool.providers_named())
+            } else {
+                used.extend(pool.providers_named())
+            }
+        }
         if !release.is_empty() {
             used = release.iter().map(|(provider, ..)| provider.as_str()).collect();
         } else if !options.delete_strays.is_empty() || used.is_empty() {
@@ -67,7 +84,7 @@ impl Services {
         }
         let adopted = declared.filter_map(|d| Some((&*d.provider, &*d.kind, d.adopt.as_deref()?)));
         let wanted: Vec<Wanted<'_>> = ours().filter_map(recorded).chain(adopted).collect();
-        let places = used.into_iter().flat_map(|name| {
+        let places = used.union(&optional).flat_map(|&name| {
             accounts.catalog.kinds_of(name).map(move |kind| (name.to_owned(), kind.to_owned()))
         });
         let places: Vec<Place> = places.collect();
@@ -77,14 +94,18 @@ impl Services {
             join_all(places.iter().map(|place| self.observe(&accounts, place, &wanted, options.refresh)))
                 .await;
         for ((provider, kind), listing) in places.into_iter().zip(listings) {
-            let (listing, own_age) = listing.map_err(|error| self.blame(&provider, &error))?;
+            let (listing, own_age) = match listing {
+                Ok(listed) => listed,
+                Err(_) if !used.contains(provider.as_str()) => continue,
+                Err(error) => return Err(self.blame(&provider, &error)),
+            };
             age = age.max(own_age);
             observed.entry(provider).or_default().insert(kind, listing);
         }
         self.confirm_creates(&accounts, ours(), &mut observed).await;
         let (none, mut findings) = Default::default();
         let mut plan = self.decide(intent, &snapshot, &observed, &accounts, &none, &mut findings).await?;
-        if !plan.held.is_empty() && self.settle(&accounts, &mut observed).await {
+        if !plan.held.is_empty() && self.settle(&plan, &accounts, &mut observed).await {
             plan = self.decide(intent, &snapshot, &observed, &accounts, &none, &mut findings).await?;
         }
         let (objections, prices) =
@@ -167,7 +188,10 @@ impl Services {
         for record in records.filter(|record| record.id.is_none() && record.open_step().is_some()) {
             let listing = observed.get(&record.provider).and_then(|kinds| kinds.get(&record.kind));
             let Some(listing) = listing else { continue };
-            for id in listing.resources().filter(|listed| record.owns(listed)).map(|listed| listed.id.clone())
+            for id in listing
+                .resources()
+                .filter(|listed| record.is_named_on(listed))
+                .map(|listed| listed.id.clone())
             {
                 reads.push(async move {
                     let lookup = self.read(accounts, (&record.provider, &record.kind, &id)).await?;
@@ -181,42 +205,50 @@ impl Services {
         }
     }
 
-    /// Waits for the resources that are half made or half destroyed, as an interrupted run leaves
-    /// them. Returns whether there were any.
-    async fn settle(&self, accounts: &Accounts, observed: &mut Observed) -> bool {
-        let mut waits = Vec::new();
+    /// Waits for the resources that are half made or half destroyed, as an interrupted run leaves them, and for those
+    /// that `plan` cannot judge while they are busy. Returns whether there were any.
+    async fn settle(&self, plan: &Plan, accounts: &Accounts, observed: &mut Observed) -> bool {
+        let mut busy = plan.schedule().map(|schedule| schedule.unsettled.clone()).unwrap_or_default();
+        let held = busy.len();
         for (name, view) in observed.iter() {
             for (kind, listing) in view {
-                for (id, error) in listing.unreadable().filter(|(_, error)| error.class == ErrorClass::Busy) {
-                    let Some((provider, reader)) = accounts.kind(name, kind) else { continue };
-                    let reason = self.bus.scrub(format!("{kind} {id} at `{name}`: {error}"));
-                    self.bus.announce(EventKind::Waiting { reason });
-                    let key = (name.clone(), kind.clone(), id.to_owned());
-                    waits.push(async move {
-                        let began = Instant::now();
-                        loop {
-                            tokio::time::sleep(
-                                (began.elapsed() / 4)
-                                    .clamp(Duration::from_millis(250), Duration::from_secs(10)),
-                            )
-                            .await;
-                            let lookup = provider.read(reader, Probe::new(&key.2, None)).await;
-                            let settling =
-                                matches!(&lookup, Lookup::Unknown(error) if error.class == ErrorClass::Busy);
-                            if !settling || began.elapsed() > provider.limits.task_timeout {
-                                self.cache.see(provider, &key.1, &key.2, lookup.clone());
-                                return (key, lookup);
-                            }
-                        }
-                    });
-                }
+                let unreadable = listing.unreadable().filter(|(_, error)| error.class == ErrorClass::Busy);
+                busy.extend(unreadable.map(|(id, _)| (name.clone(), kind.clone(), id.to_owned())));
             }
         }
-        let any = !waits.is_empty();
-        for ((name, kind, id), lookup) in join_all(waits).await {
+        let waits = busy.iter().enumerate().map(|(position, (name, kind, id))| {
+            let lookup = observed.get(name).and_then(|view| view.get(kind)).map(|listing| listing.lookup(id));
+            if let Some(cause) = lookup.and_then(|lookup| unsettled(lookup, true)) {
+                let reason = self.bus.scrub(format!("{kind} {id} at `{name}`: {cause}"));
+                self.bus.announce(EventKind::Waiting { reason });
+            }
+            self.await_settled(accounts, (name, kind, id), position < held)
+        });
+        let lookups = join_all(waits.collect::<Vec<_>>()).await;
+        for ((name, kind, id), lookup) in busy.iter().cloned().zip(lookups) {
+            let Some(lookup) = lookup else { continue };
             Arc::make_mut(observed.entry(name).or_default().entry(kind).or_default()).insert(id, lookup);
         }
-        any
+        !busy.is_empty()
+    }
+
+    /// Reads a resource until it can be read, and with `idle` until it is not busy either.
+    async fn await_settled(
+        &self,
+        accounts: &Accounts,
+        (name, kind, id): Wanted<'_>,
+        idle: bool,
+    ) -> Option<Lookup> {
+        let ((provider, reader), began) = (accounts.kind(name, kind)?, Instant::now());
+        loop {
+            let pause = (began.elapsed() / 4).clamp(Duration::from_millis(250), Duration::from_secs(10));
+            tokio::time::sleep(pause).await;
+            let lookup = provider.read(reader, Probe::new(id, None)).await;
+            if unsettled(&lookup, idle).is_none() || began.elapsed() > provider.limits.task_timeout {
+                self.cache.see(provider, kind, id, lookup.clone());
+                return Some(lookup);
+            }
+        }
     }
 
     /// What the providers say that they cannot do. Where they do not answer, the apply will tell.
@@ -273,6 +305,7 @@ impl Services {
         findings: &mut Arc<Findings>,
     ) -> Result<Plan, Error> {
         let reverting = self.store.ordered(Purpose::Revert).await?.contains(intent.manifest.stack());
+        let is_restored = restored::is_restored(&self.store, intent.manifest.stack()).await?;
         let inputs = Arc::new((
             intent.clone(),
             snapshot.clone(),
@@ -289,6 +322,7 @@ impl Services {
                     records: &snapshot.records,
                     serial,
                     reverting,
+                    is_restored,
                     objections,
                     findings: &found,
                     has_policies,

@@ -38,7 +38,7 @@ fn subjects(
 ) -> Vec<(Option<Path>, Subject)> {
     let subject = |kind: &str, spec: &Spec, part: Option<Path>| {
         let mut subject = Subject::new(stack.clone(), declared.address.clone(), kind, spec.clone());
-        (subject.part, subject.protect) = (part.as_ref().map(Path::to_string), declared.protect());
+        (subject.part, subject.protect) = (part.as_ref().map(Path::to_string), declared.protects(false));
         (part, subject)
     };
     let templates = kind

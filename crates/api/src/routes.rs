@@ -173,8 +173,8 @@ async fn apply(
     let plan = load_plan(engine.clone(), request).await?;
     if let Some(doomed) = plan.destructive().next().filter(|_| !leave.allow_destroy) {
         let cause = format!(
-            "this would delete `{}` and the data there, so nothing was done; add `allow_destroy=true` if that is meant",
-            doomed.address
+            "this would delete {}, so nothing was done; add `allow_destroy=true` if that is meant",
+            doomed.loss()
         );
         return Err(Refusal::new(StatusCode::CONFLICT, cause));
     }

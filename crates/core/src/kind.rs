@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{
-    Address, Condition, Discovery, FieldChange, Lookup, Machines, Mark, Next, Page, Pager, Path, Prices,
+    Condition, Discovery, FieldChange, Keeper, Lookup, Machines, Mark, Next, Page, Pager, Path, Prices,
     Problem, ProviderError, Receipt, Resource, Schema, Spec, Step,
     schema::conform_fields,
     value::{is_known, is_unknown},
@@ -75,6 +75,11 @@ pub trait Kind: Send + Sync + 'static {
         None
     }
 
+    /// What data these changes in place would lose, if any. They then need the same consent as a delete.
+    fn loses_data(&self, _changes: &[FieldChange]) -> Option<String> {
+        None
+    }
+
     /// Why `resource` cannot be deleted as it is, if so.
     fn refuse_delete(&self, _resource: &Resource) -> Option<String> {
         None
@@ -111,9 +116,9 @@ pub trait Kind: Send + Sync + 'static {
         None
     }
 
-    /// For a [keeper](Schema::keeps_members): which of `members` it would delete to match `spec`, in words.
+    /// Set if its resources [keep members](Schema::keeps_members).
     #[doc(hidden)]
-    fn sacrifices(&self, _spec: &Spec, _members: &[Address]) -> Option<String> {
+    fn keeper(&self) -> Option<&dyn Keeper> {
         None
     }
 

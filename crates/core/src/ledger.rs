@@ -76,6 +76,8 @@ pub trait Ledger: Send + Sync {
 pub struct Forecast {
     /// The fields whose new values only a new resource can have.
     pub replaces: Vec<String>,
+    /// Whether the resource is as proposed already, though that could not be seen from its fields.
+    pub is_unchanged: bool,
     /// The outputs after a change in place, of which any may be unknown.
     pub outputs: Option<Spec>,
     /// The fields that hold secrets.

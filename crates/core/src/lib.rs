@@ -13,12 +13,13 @@ mod diff;
 mod discovery;
 mod error;
 mod health;
+mod keeper;
 mod kind;
 #[doc(hidden)]
 pub mod ledger;
 mod machines;
-mod mark;
 mod operation;
+pub mod ownership;
 mod paging;
 pub mod policy;
 mod provider;
@@ -43,16 +44,17 @@ pub use diff::{Baseline, Origin, diff};
 pub use discovery::{Discovery, Filter, Query};
 pub use error::{ErrorClass, ProviderError};
 pub use health::{Check, Quota, Usage, Verdict};
+pub use keeper::{Keeper, Membership};
 pub use kind::{Kind, Probe, Proposal, Update, prepare};
 #[doc(hidden)]
 pub use machines::Machines;
-pub use mark::Mark;
 pub use operation::{JournalEntry, Operation, OperationState};
+pub use ownership::{Credentials, Mark, Standing};
 pub use paging::Pager;
 pub use provider::{Limits, Provider};
 pub use record::Action;
 #[doc(hidden)]
-pub use record::{OpenStep, Record, Standing, Unfinished};
+pub use record::{OpenStep, Record, Unfinished};
 pub use resource::{Lookup, Page, Resource, Unreadable};
 pub use schema::{Field, OnChange, Problem, Schema, Shape};
 pub use secret::{Redactor, Secret, SecretFields, TraceScope};

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use crate::{Check, Kind, Prices, ProviderError, TaskId, TaskState, Usage};
+use crate::{Check, Credentials, Kind, Prices, ProviderError, TaskId, TaskState, Usage};
 
 /// One account at one API: its kinds, and the status of the tasks that their writes start.
 ///
@@ -24,6 +24,17 @@ pub trait Provider: Send + Sync + 'static {
     /// Hands it a ledger, before any other call that does I/O.
     #[doc(hidden)]
     fn attach(&self, _ledger: Arc<dyn crate::ledger::Ledger>) {}
+
+    /// Stands for its endpoint and credentials. Without this, Drover cannot tell when they have changed. Called once.
+    fn credentials(&self) -> Option<Credentials> {
+        None
+    }
+
+    /// The version of the mark that the resources of `kind` can hold. Version 2 needs all of
+    /// [`Mark::values`](crate::Mark::values) written down and read back, and tells a resource from its copies.
+    fn mark_version(&self, _kind: &str) -> u32 {
+        1
+    }
 
     /// How hard the engine may drive this provider. Called once.
     fn limits(&self) -> Limits {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Baseline, Lookup, Mark, ProviderError, Resource, Stack, TaskId};
+use crate::{Address, Baseline, Mark, Stack, TaskId};
 
 /// What a plan does to a resource.
 #[derive(
@@ -60,8 +60,14 @@ pub struct Record {
     pub kind: String,
     /// The provider's ID; none until a create is known to have happened.
     pub id: Option<String>,
-    /// See [`Resource::fingerprint`].
+    /// See [`Resource::fingerprint`](crate::Resource::fingerprint).
     pub fingerprint: String,
+    /// The birth in its resource's mark, once a create has chosen one or the mark has shown it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub birth: Option<String>,
+    /// The [ID of the credentials](crate::Credentials::id) with which its resource was last seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<String>,
     /// The resource's name when it was last seen.
     pub name: String,
     /// What was declared.
@@ -125,19 +131,6 @@ impl From<&crate::Step> for OpenStep {
     }
 }
 
-/// What a lookup of a record's ID means for that record.
-#[derive(Debug, Clone, Copy)]
-pub enum Standing<'a> {
-    /// It is there, with our mark.
-    Ours(&'a Resource),
-    /// It no longer exists, though a stranger may have its ID by now.
-    Gone,
-    /// The same resource is there, but its mark was removed or names someone else.
-    NotOurs(&'a Resource),
-    /// There is no telling.
-    Unknown(&'a ProviderError),
-}
-
 impl Record {
     /// The record of an address that has no resource yet.
     pub fn new(stack: Stack, address: Address, provider: String, kind: String) -> Self {
@@ -148,6 +141,8 @@ impl Record {
             kind,
             id: None,
             fingerprint: String::new(),
+            birth: None,
+            credentials: None,
             name: String::new(),
             baseline: Baseline::default(),
             secret_fields: BTreeSet::new(),
@@ -159,29 +154,9 @@ impl Record {
         }
     }
 
-    /// The mark that its resource should carry.
+    /// The mark of its address, which is enough to find its resource by.
     pub fn mark(&self) -> Mark {
         Mark::new(&self.stack, &self.address, self.protect)
-    }
-
-    /// Whether `resource` carries this record's mark.
-    pub fn owns(&self, resource: &Resource) -> bool {
-        let former = self.unfinished.as_ref().and_then(|unfinished| unfinished.former.as_ref());
-        resource.mark.as_ref().is_some_and(|mark| {
-            mark.names(&self.stack, &self.address) || former.is_some_and(|old| mark.names(&self.stack, old))
-        })
-    }
-
-    /// Judges what was found under this record's ID. Every write and delete rests on this check.
-    pub fn standing<'a>(&self, lookup: &'a Lookup) -> Standing<'a> {
-        match lookup {
-            Lookup::Present(resource) if self.owns(resource) => Standing::Ours(resource),
-            Lookup::Present(resource) if resource.fingerprint == self.fingerprint => {
-                Standing::NotOurs(resource)
-            }
-            Lookup::Present(_) | Lookup::Gone => Standing::Gone,
-            Lookup::Unknown(error) => Standing::Unknown(error),
-        }
     }
 
     /// The write whose result is not known yet.
@@ -197,12 +172,5 @@ impl Record {
     /// The ID to look under: the known one, or the one that a cut-off create asked for.
     pub fn likely_id(&self) -> Option<&str> {
         self.id.as_deref().or_else(|| self.open_step()?.claim.as_deref())
-    }
-
-    /// Ties this record to `resource`.
-    pub fn bind(&mut self, resource: &Resource) {
-        self.id = Some(resource.id.clone());
-        self.fingerprint.clone_from(&resource.fingerprint);
-        self.name.clone_from(&resource.name);
     }
 }

@@ -27,6 +27,9 @@ pub struct Resource {
     pub outputs: Spec,
     /// Tells it from a later resource with the same ID. It is the ID where IDs are never reused.
     pub fingerprint: String,
+    /// Whether an ordinary edit can change the fingerprint, so that another one does not prove another resource.
+    #[serde(skip)]
+    pub fingerprint_is_editable: bool,
     /// Why it takes no write now, if it is in the middle of something.
     pub busy: Option<String>,
     /// What its owner should know about it.
@@ -50,6 +53,7 @@ impl Resource {
         let id = id.into();
         Self {
             fingerprint: id.clone(),
+            fingerprint_is_editable: false,
             id,
             name: name.into(),
             status: status.into(),

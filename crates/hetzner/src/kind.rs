@@ -45,6 +45,11 @@ pub(crate) trait Rules: Send + Sync + 'static {
     /// The body of a create, but for the name and the labels.
     fn create(spec: &Spec) -> Result<Value, ProviderError>;
 
+    /// Whether that body sets all of `spec` but `protection`, so that no update follows it.
+    fn create_sets_all(_spec: &Spec) -> bool {
+        true
+    }
+
     /// The next step, once the name, the labels and the protection are as declared.
     async fn update(_collection: &Collection, _update: &Update) -> Result<Next, ProviderError> {
         Ok(Next::Done)
@@ -84,7 +89,7 @@ pub(crate) trait Rules: Send + Sync + 'static {
         None
     }
 
-    fn caution(_changes: &[FieldChange]) -> Option<String> {
+    fn loses_data(_changes: &[FieldChange]) -> Option<String> {
         None
     }
 
@@ -216,8 +221,8 @@ impl<R: Rules> Kind for Standard<R> {
         R::refuse_change(change)
     }
 
-    fn caution(&self, changes: &[FieldChange]) -> Option<String> {
-        R::caution(changes)
+    fn loses_data(&self, changes: &[FieldChange]) -> Option<String> {
+        R::loses_data(changes)
     }
 
     fn refuse_delete(&self, resource: &Resource) -> Option<String> {
@@ -263,7 +268,13 @@ impl<R: Rules> Kind for Standard<R> {
     async fn create(&self, spec: &Spec, mark: &Mark, _claim: Option<&str>) -> Result<Step, ProviderError> {
         let mut body = untyped(R::create(spec)?);
         body.retain(|_, value| !value.as_array().is_some_and(Vec::is_empty));
-        body.extend(untyped(json!({"name": spec.get("name"), "labels": labels::marked(spec, Some(mark))})));
+        // The API chooses the ID, and writing that into the mark would double the requests. Names are unique too.
+        let name = spec.get("name").and_then(Value::as_str).unwrap_or_default();
+        let mut mark = mark.clone().for_unique_name(name);
+        if R::create_sets_all(spec) && spec.get("protection") != Some(&Value::Bool(true)) {
+            mark = mark.for_single_request();
+        }
+        body.extend(untyped(json!({"name": name, "labels": labels::marked(spec, Some(&mark))})));
         Ok(self.collection.create(body.into()))
     }
 

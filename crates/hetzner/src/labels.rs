@@ -1,7 +1,6 @@
 //! Labels, and the ownership mark among them.
 //!
-//! The mark is `drover/mark` (the format's version), `drover/stack`, `drover/address` and, only
-//! while protected, `drover/protect=true`.
+//! The mark is `drover/mark` (the format's version), and each of its values under the prefix `drover/`.
 
 use std::collections::BTreeMap;
 
@@ -9,33 +8,38 @@ use drover_core::{
     Mark, Path, Problem, Resource, Spec,
     text::{is_hostname, is_label},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
-const VERSION: &str = "drover/mark";
+const PREFIX: &str = "drover/";
+const VERSION: &str = "mark";
 pub(crate) const STACK: &str = "drover/stack";
 pub(crate) const ADDRESS: &str = "drover/address";
-const PROTECT: &str = "drover/protect";
 
 /// Gives `resource` its mark, its labels, and the user's labels as its `labels` field.
-pub(crate) fn read(resource: &mut Resource, mut labels: Labels) {
-    let protect = labels.get(PROTECT).is_some_and(|value| value == "true");
-    resource.mark =
-        labels.get(STACK).zip(labels.get(ADDRESS)).and_then(|(stack, key)| Mark::parse(stack, key, protect));
-    resource.labels = labels.clone();
-    labels.retain(|key, _| ![VERSION, STACK, ADDRESS, PROTECT].contains(&key.as_str()));
-    resource.spec.insert("labels".to_owned(), json!(labels));
+pub(crate) fn read(resource: &mut Resource, labels: Labels) {
+    let mut own = BTreeMap::new();
+    let mut users = Spec::new();
+    for (key, value) in &labels {
+        match key.strip_prefix(PREFIX).filter(|key| *key == VERSION || Mark::KEYS.contains(key)) {
+            Some(key) => drop(own.insert(key, value.as_str())),
+            None => drop(users.insert(key.clone(), value.as_str().into())),
+        }
+    }
+    resource.mark = Mark::from_values(|key| own.get(key).copied());
+    resource.spec.insert("labels".to_owned(), users.into());
+    resource.labels = labels;
 }
 
 /// The `labels` field of `spec` with `mark` added. A write replaces the whole map.
 pub(crate) fn marked(spec: &Spec, mark: Option<&Mark>) -> Value {
     let mut labels = spec.get("labels").and_then(Value::as_object).cloned().unwrap_or_default();
     let Some(mark) = mark else { return labels.into() };
-    labels.insert(VERSION.to_owned(), Mark::VERSION.to_string().into());
-    labels.insert(STACK.to_owned(), mark.stack().as_str().into());
-    labels.insert(ADDRESS.to_owned(), mark.key().into());
-    labels.extend(mark.protect().then(|| (PROTECT.to_owned(), "true".into())));
+    labels.insert(format!("{PREFIX}{VERSION}"), mark.version().to_string().into());
+    for (key, value) in mark.values() {
+        labels.insert(format!("{PREFIX}{key}"), value.into());
+    }
     labels.into()
 }
 

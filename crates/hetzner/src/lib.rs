@@ -18,8 +18,8 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use drover_core::{
-    Check, Kind, Limits, Prices, Problem, Provider, ProviderError, Secret, TaskId, TaskState, Usage,
-    text::TimeSpan,
+    Check, Credentials, Kind, Limits, Mark, Prices, Problem, Provider, ProviderError, Secret, TaskId,
+    TaskState, Usage, text::TimeSpan,
 };
 use drover_http::{Network, Transport, Trust};
 use schemars::JsonSchema;
@@ -71,6 +71,7 @@ impl HetznerConfig {
 /// One Hetzner Cloud project.
 pub struct Hetzner {
     api: Arc<Api>,
+    credentials: Credentials,
     trust: Trust,
     task_timeout: Option<TimeSpan>,
 }
@@ -83,8 +84,10 @@ impl Hetzner {
 
     /// A provider whose requests go through `transport`.
     pub fn with_transport(config: &HetznerConfig, transport: Arc<dyn Transport>) -> Result<Self, Problem> {
+        let endpoint = config.endpoint.as_deref().unwrap_or_default();
         Ok(Self {
             api: Arc::new(Api::new(config, transport)?),
+            credentials: Credentials::token(&[endpoint], config.token.expose().trim()),
             trust: config.trust.clone(),
             task_timeout: config.task_timeout,
         })
@@ -95,6 +98,14 @@ impl Hetzner {
 impl Provider for Hetzner {
     fn kinds(&self) -> Vec<Arc<dyn Kind>> {
         kinds::all(&self.api)
+    }
+
+    fn credentials(&self) -> Option<Credentials> {
+        Some(self.credentials.clone())
+    }
+
+    fn mark_version(&self, _kind: &str) -> u32 {
+        Mark::VERSION
     }
 
     fn limits(&self) -> Limits {

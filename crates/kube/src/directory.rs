@@ -1,20 +1,32 @@
 //! Which machine each Node is, from the inventory.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
 
 use drover_core::{
     Kind, Lookup, Resource,
     cloud::{Instance, Instances, Locator},
+    ownership::{Evidence, Sighting},
 };
 use drover_plan::Listing;
 use k8s_openapi::api::core::v1::Node;
 
-use crate::{cluster::Cluster, objects::provider_id, retry::Fault, rules::Place};
+use crate::{
+    cluster::Cluster,
+    objects::{is_ready, provider_id},
+    retry::Fault,
+    rules::Place,
+};
 
 /// One kind of machine at one provider.
 pub(crate) struct Source {
     pub(crate) place: Place,
     pub(crate) kind: Arc<dyn Kind>,
+    /// The ID of the credentials with which it is listed.
+    pub(crate) credentials: Option<String>,
     pub(crate) listing: Result<Arc<Listing>, Fault>,
 }
 
@@ -47,6 +59,28 @@ fn same_uuid(instances: &dyn Instances, node: &Node, machine: &Resource) -> Opti
 
 fn same_name(node: &Node, machine: &Resource) -> bool {
     node.metadata.name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(&machine.name))
+}
+
+/// What the Nodes say about whether each provider's credentials are the right project's.
+pub(crate) fn evidence(located: &[(&Rc<Node>, Whereabouts<'_>)]) -> BTreeMap<String, Evidence> {
+    let mut accounts = BTreeMap::<String, Evidence>::new();
+    for (node, whereabouts) in located {
+        let (providers, sighting): (BTreeSet<&str>, _) = match whereabouts {
+            Whereabouts::Found(machine) => {
+                ([machine.source.place.provider.as_str()].into(), Sighting::Present)
+            }
+            Whereabouts::Missing(claims) => (
+                claims.iter().map(|(source, _)| source.place.provider.as_str()).collect(),
+                // A Node that is ready has a machine somewhere.
+                if is_ready(node) { Sighting::Misplaced } else { Sighting::Missing },
+            ),
+            Whereabouts::Unnamed | Whereabouts::Foreign => continue,
+        };
+        for provider in providers {
+            accounts.entry(provider.to_owned()).or_default().extend([sighting]);
+        }
+    }
+    accounts
 }
 
 /// Whether `machine` has only inherited the ID of `node`'s.
@@ -84,7 +118,13 @@ impl Directory {
         let (catalog, mut sources) = (cluster.desk.catalog(), Vec::new());
         for (provider, kind) in catalog.offers().filter(|(_, kind)| kind.roles().instances.is_some()) {
             let place = Place::of(provider, &**kind);
-            sources.push(Source { listing: cluster.listing(&place).await, place, kind: kind.clone() });
+            let credentials = catalog.credentials(provider).map(|credentials| credentials.id().to_owned());
+            sources.push(Source {
+                listing: cluster.listing(&place).await,
+                place,
+                kind: kind.clone(),
+                credentials,
+            });
         }
         Self(sources)
     }

@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use drover_core::{
-    Check, Kind, Limits, Prices, Problem, Provider, ProviderError, Secret, Usage, text::TimeSpan,
+    Check, Credentials, Kind, Limits, Mark, Prices, Problem, Provider, ProviderError, Secret, Usage,
+    text::TimeSpan,
 };
 use drover_http::{Network, Request, Transport, Trust};
 use schemars::JsonSchema;
@@ -79,6 +80,7 @@ impl MetalConfig {
 /// One Equinix Metal project.
 pub struct Metal {
     api: Arc<Api>,
+    credentials: Credentials,
     balancers: Option<Arc<Balancers>>,
     trust: Trust,
     task_timeout: Option<TimeSpan>,
@@ -95,7 +97,9 @@ impl Metal {
         let api = Arc::new(Api::new(config, transport.clone())?);
         let balancers =
             config.load_balancers.then(|| Balancers::new(config, &api.project, transport)).transpose()?;
+        let account = [config.endpoint.as_deref().unwrap_or_default(), &api.project];
         Ok(Self {
+            credentials: Credentials::token(&account, config.token.expose().trim()),
             api,
             balancers: balancers.map(Arc::new),
             trust: config.trust.clone(),
@@ -111,6 +115,16 @@ impl Provider for Metal {
             vec![Arc::new(Devices::new(self.api.clone())), Arc::new(Reservations::new(self.api.clone()))];
         kinds.extend(self.balancers.clone().map(|balancers| balancers as _));
         kinds
+    }
+
+    fn credentials(&self) -> Option<Credentials> {
+        Some(self.credentials.clone())
+    }
+
+    /// A balancer has no tags. Its name stands for a mark of version 1.
+    fn mark_version(&self, kind: &str) -> u32 {
+        let is_balancer = self.balancers.as_ref().is_some_and(|balancers| balancers.schema().kind == kind);
+        if is_balancer { 1 } else { Mark::VERSION }
     }
 
     fn limits(&self) -> Limits {

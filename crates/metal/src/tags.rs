@@ -1,7 +1,6 @@
 //! Tags, and the ownership mark among them.
 //!
-//! The mark is the tags `drover/mark=1`, `drover/stack=…`, `drover/address=…` and, only while
-//! protected, `drover/protect=true`.
+//! The mark is the tag `drover/mark=VERSION`, and a tag `drover/NAME=VALUE` for each of its values.
 
 use drover_core::{Mark, Problem, Resource, Spec, Update};
 use serde_json::Value;
@@ -19,21 +18,19 @@ pub(crate) fn read(resource: &mut Resource, tags: &Value) {
     let tags = || each(tags).filter_map(Value::as_str);
     let pairs = tags().map(|tag| tag.split_once('=').unwrap_or((tag, "")));
     resource.labels = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-    let own = |key: &str| resource.labels.get(&format!("{PREFIX}{key}"));
-    let protect = own("protect").is_some_and(|value| value == "true");
     resource.mark =
-        own("stack").zip(own("address")).and_then(|(stack, key)| Mark::parse(stack, key, protect));
+        Mark::from_values(|key| resource.labels.get(&format!("{PREFIX}{key}")).map(String::as_str));
     resource.spec.insert("tags".to_owned(), tags().filter(|tag| !tag.starts_with(PREFIX)).collect());
 }
 
 /// The `tags` field of `spec` with `mark` added. A write replaces the whole list.
 pub(crate) fn marked(spec: &Spec, mark: Option<&Mark>) -> Value {
-    let own = mark.into_iter().flat_map(|mark| {
-        [format!("{PREFIX}mark={}", Mark::VERSION), of_stack(mark), format!("{PREFIX}address={}", mark.key())]
-            .into_iter()
-            .chain(mark.protect().then(|| format!("{PREFIX}protect=true")))
-    });
-    spec.get("tags").into_iter().flat_map(each).cloned().chain(own.map(Value::from)).collect()
+    let mut tags: Vec<Value> = spec.get("tags").into_iter().flat_map(each).cloned().collect();
+    if let Some(mark) = mark {
+        tags.push(format!("{PREFIX}mark={}", mark.version()).into());
+        tags.extend(mark.values().into_iter().map(|(key, value)| format!("{PREFIX}{key}={value}").into()));
+    }
+    tags.into()
 }
 
 /// The body of the one write of the mark, the tags and those of `fields` that differ.

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use drover_core::{Kind, Provider};
+use drover_core::{Credentials, Kind, Provider, ownership::Marker};
 
 /// The configured providers and their kinds.
 #[derive(Clone, Default)]
@@ -36,6 +36,17 @@ impl Catalog {
     /// One kind of one provider.
     pub fn kind(&self, provider: &str, kind: &str) -> Option<&Arc<dyn Kind>> {
         self.providers.get(provider)?.get(kind)
+    }
+
+    /// What stands for the endpoint and the credentials of the provider called `name`.
+    pub fn credentials(&self, name: &str) -> Option<&Credentials> {
+        self.providers.get(name)?.credentials()
+    }
+
+    /// What makes the marks of one kind of one provider.
+    pub fn marker(&self, provider: &str, kind: &str) -> Option<Marker<'_>> {
+        let offer = self.providers.get(provider)?;
+        Some(offer.marker(&**offer.get(kind)?))
     }
 
     /// Notes that the provider called `name` places work on nodes.
@@ -87,15 +98,31 @@ impl Catalog {
 #[doc(hidden)]
 pub struct Offer {
     kinds: boxcar::Vec<Arc<dyn Kind>>,
-    /// Held while one is added.
-    source: Option<Mutex<Arc<dyn Provider>>>,
+    source: Option<Arc<dyn Provider>>,
+    credentials: Option<Credentials>,
+    /// Held while a kind is added.
+    adding: Mutex<()>,
 }
 
 impl Offer {
     /// `kinds`, and whatever else `source` turns out to have.
     pub fn new(mut kinds: Vec<Arc<dyn Kind>>, source: Option<Arc<dyn Provider>>) -> Self {
         kinds.sort_by(|a, b| a.schema().kind.cmp(&b.schema().kind));
-        Self { kinds: kinds.into_iter().collect(), source: source.map(Mutex::new) }
+        let credentials = source.as_ref().and_then(|source| source.credentials());
+        Self { kinds: kinds.into_iter().collect(), source, credentials, adding: Mutex::default() }
+    }
+
+    /// What stands for its provider's endpoint and credentials.
+    pub fn credentials(&self) -> Option<&Credentials> {
+        self.credentials.as_ref()
+    }
+
+    /// What makes the marks of `kind`, which is one of its kinds.
+    pub fn marker<'a>(&'a self, kind: &'a dyn Kind) -> Marker<'a> {
+        let schema = kind.schema();
+        let version = self.source.as_ref().map_or(1, |source| source.mark_version(&schema.kind));
+        let name_field = kind.machines().map_or("name", |machines| machines.name_field());
+        Marker { schema, name_field, version, credentials: self.credentials() }
     }
 
     /// All that are known so far.
@@ -111,7 +138,8 @@ impl Offer {
     pub fn get(&self, name: &str) -> Option<&Arc<dyn Kind>> {
         let known = || self.all().find(|kind| kind.schema().kind == name);
         known().or_else(|| {
-            let source = self.source.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+            let source = self.source.as_ref()?;
+            let _adding = self.adding.lock().unwrap_or_else(PoisonError::into_inner);
             known().or_else(|| self.kinds.get(self.kinds.push(source.kind_named(name)?)))
         })
     }

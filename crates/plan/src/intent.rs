@@ -44,7 +44,7 @@ impl Intent {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Mandate(BTreeMap<Address, Leave>);
 
-/// A change in place to the recorded resource is always allowed.
+/// A change in place to the recorded resource is allowed, unless it loses data.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct Leave {
     create: bool,
@@ -52,23 +52,27 @@ struct Leave {
     known: BTreeSet<String>,
     /// The IDs that may be deleted.
     delete: BTreeSet<String>,
+    /// Whether a change in place may lose data.
+    #[serde(default)]
+    lose_data: bool,
 }
 
 impl Mandate {
-    /// Leave to change the resources of `records` in place, and with `create` to make them again.
-    pub fn to_repair<'a>(records: impl Iterator<Item = (&'a Record, bool)>) -> Self {
-        let leave = |record: &Record, create| Leave {
-            create,
+    /// Leave to change the resources of `records` in place, and to make them again.
+    pub fn to_repair<'a>(records: impl Iterator<Item = &'a Record>) -> Self {
+        let leave = |record: &Record| Leave {
+            create: true,
             known: record.id.iter().cloned().collect(),
-            delete: BTreeSet::new(),
+            ..Leave::default()
         };
-        Self(records.map(|(record, create)| (record.address.clone(), leave(record, create))).collect())
+        Self(records.map(|record| (record.address.clone(), leave(record))).collect())
     }
 
     /// Adds `change`, before which its address was recorded with the ID `recorded`.
     pub(crate) fn approve(&mut self, change: &Change, recorded: Option<&String>) {
         let leave = self.0.entry(change.address.clone()).or_default();
         leave.create |= matches!(change.action, Action::Create | Action::Replace);
+        leave.lose_data |= change.destroys_data;
         leave.known.extend(change.id.iter().chain(recorded).cloned());
         leave
             .delete
@@ -89,6 +93,10 @@ impl Mandate {
         self.0
             .get(address)
             .is_some_and(|leave| leave.create && made.is_none_or(|id| leave.known.contains(id)))
+    }
+
+    pub(crate) fn may_lose_data(&self, address: &Address) -> bool {
+        self.0.get(address).is_some_and(|leave| leave.lose_data)
     }
 
     pub(crate) fn may_delete(&self, address: &Address, id: &str) -> bool {

@@ -18,6 +18,8 @@ pub struct PlanOptions {
     pub delete_strays: BTreeSet<String>,
     /// Providers at which whatever cannot be seen is confirmed to be gone.
     pub confirm_gone: BTreeSet<String>,
+    /// Allow changing and deleting what this store has no record of, found by its mark or named by `adopt`.
+    pub take_over: bool,
     /// Read the providers afresh, where the inventory would otherwise do.
     pub refresh: bool,
 }
@@ -83,9 +85,11 @@ impl Plan {
         !self.changes.is_empty() || self.reverts_drift.is_some()
     }
 
-    /// The changes that delete or replace a machine or a volume.
+    /// The changes that delete or replace anything, or that lose data in place.
     pub fn destructive(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|change| change.destroys_data)
+        self.changes.iter().filter(|change| {
+            change.destroys_data || matches!(change.action, Action::Delete | Action::Replace)
+        })
     }
 
     /// The same plan with the secrets that `redactor` knows masked, wherever a provider echoed them.
@@ -140,7 +144,7 @@ pub struct Change {
     pub fields: Vec<FieldChange>,
     /// Why, where the fields do not say.
     pub reason: Option<String>,
-    /// Whether a machine or a volume is deleted.
+    /// Whether data is lost: a machine or a volume is deleted, or backups are.
     pub destroys_data: bool,
     /// By how much the monthly cost changes, if the provider charges and that can be told.
     pub cost: Option<Cost>,
@@ -149,6 +153,15 @@ pub struct Change {
 impl Change {
     /// Stands for a value that another change of the same plan will produce.
     pub const UNKNOWN: &str = "(known after apply)";
+
+    /// What a [destructive](Plan::destructive) change deletes, in a few words.
+    pub fn loss(&self) -> String {
+        match (self.action, self.destroys_data) {
+            (Action::Delete | Action::Replace, true) => format!("{} and its data", self.address),
+            (Action::Delete | Action::Replace, false) => self.address.to_string(),
+            _ => format!("data of {} ({})", self.address, self.reason.as_deref().unwrap_or_default()),
+        }
+    }
 }
 
 /// A resource that is left untouched because acting on it would not be safe.

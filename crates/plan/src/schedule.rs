@@ -32,12 +32,33 @@ pub struct Schedule {
     pub approved: Mandate,
     /// Why something is held for a cause that may pass, such as a node that is down.
     pub passing: Option<String>,
+    /// The members that the stack's pools may take over, though they have no record.
+    #[serde(default)]
+    pub members: BTreeSet<Address>,
+    /// Whether the store comes from a backup, and this plan has seen all that its records may lack.
+    #[serde(default)]
+    pub catches_up: bool,
+    /// The resources that are held while they are busy, by provider, kind and ID. They may match once they are not.
+    #[serde(skip)]
+    pub unsettled: Vec<(String, String, String)>,
 }
 
 impl Schedule {
     pub(crate) fn new(intent: Intent, serial: u64) -> Self {
-        let (jobs, after, known, remember, forget, approved, passing) = Default::default();
-        Self { intent, serial, jobs, after, known, remember, forget, approved, passing }
+        Self {
+            intent,
+            serial,
+            jobs: Vec::new(),
+            after: Vec::new(),
+            known: BTreeMap::new(),
+            remember: Vec::new(),
+            forget: Vec::new(),
+            approved: Mandate::default(),
+            passing: None,
+            members: BTreeSet::new(),
+            catches_up: false,
+            unsettled: Vec::new(),
+        }
     }
 }
 
@@ -56,6 +77,8 @@ pub enum Job {
     Delete(Box<DeleteJob>),
     /// Wait until something that is only read is as declared.
     Wait(Box<Declared>),
+    /// Write the mark of this record's resource again, and change nothing else. If that fails, the next apply does it.
+    Remark(Box<Record>),
     /// Nothing to do; it only passes an order on.
     Pass,
     /// This resource is held, so whatever waits for it is skipped.
@@ -82,6 +105,9 @@ pub struct ApplyJob {
     pub needed_outputs: BTreeSet<String>,
     /// Whether any other resource refers to this one.
     pub referenced: bool,
+    /// Whether the plan showed no loss of data, so that a change which has one by now is refused.
+    #[serde(default)]
+    pub keeps_data: bool,
     /// The fields that policies changed for the plan; null for one that they removed.
     pub remedies: Spec,
 }
@@ -116,6 +142,9 @@ pub struct DeleteJob {
     pub successor: Option<usize>,
     /// For a stray, its mark. A stray's record is never stored.
     pub stray: Option<Mark>,
+    /// Set for a resource that only the manifest's `adopt` ties to the address.
+    #[serde(default)]
+    pub grant: Option<Grant>,
 }
 
 impl DeleteJob {
@@ -149,6 +178,8 @@ pub(crate) enum Point {
     Applied(Address),
     /// The resource that was at this address is gone.
     Deleted(Address),
+    /// The mark of the resource at this address is up to date.
+    Remarked(Address),
     /// The stray with this position in the plan is gone.
     Stray(usize),
     /// The resource with no record that has this position in the plan is released.

@@ -217,6 +217,7 @@ impl<P: Role + ?Sized> Instance<P> {
         F: Future<Output = Result<T, Failure>>,
     {
         let running = self.running().await?;
+        let _delay = crate::process::delay(&self.resolved.name, &format!("answer {method}"));
         let limit =
             if matches!(pace, Pace::Slow) { self.request.task_timeout } else { self.request.request_timeout };
         let (process, unknown) =

@@ -6,7 +6,7 @@ use drover_store::Write;
 
 use crate::{
     spec::Pool,
-    state::{Entry, Fate},
+    state::{Entry, Fate, State},
 };
 
 const CONTROLLER: &str = "pools";
@@ -46,7 +46,8 @@ pub async fn pause_all(store: &Store) -> Result<Vec<Stack>, Error> {
     let mut pools = entries(store).await?;
     for entry in &mut pools {
         entry.spec.insert("paused".to_owned(), true.into());
-        (entry.fate, entry.state) = (Fate::Keep, Default::default());
+        entry.fate = Fate::Keep;
+        entry.state = State { tags: entry.state.tags.clone(), ..State::default() };
         store.commit(vec![Write::State(CONTROLLER.to_owned(), entry.id(), Some(store.seal(entry)?))]).await?;
     }
     // The records say so too, or the next plan would call the pause drift.

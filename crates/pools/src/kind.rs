@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use drover_actors::Error;
 use drover_core::{
-    Address, ErrorClass, Kind, Limits, Lookup, Mark, Next, Page, Problem, Proposal, Provider, ProviderError,
+    ErrorClass, Keeper, Kind, Limits, Lookup, Mark, Next, Page, Problem, Proposal, Provider, ProviderError,
     Receipt, Resource, Schema, Spec, Step, Update,
     value::{is_known, untyped},
 };
@@ -15,7 +15,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    KIND, Shared, book, census, rules,
+    KIND, Shared, book, census,
+    keeper::PoolKeeper,
+    rules,
     spec::Pool,
     state::{Entry, Fate},
 };
@@ -33,6 +35,7 @@ pub(crate) struct PoolKind {
     /// The kinds of the configured providers.
     catalog: Catalog,
     schema: Schema,
+    keeper: PoolKeeper,
 }
 
 fn fault(error: Error) -> ProviderError {
@@ -47,7 +50,7 @@ impl PoolKind {
     pub(crate) fn new(shared: Arc<Shared>, catalog: Catalog) -> Self {
         let mut schema = Schema::new::<Pool, Outputs>(KIND).holding_data();
         schema.keeps_members = true;
-        Self { shared, catalog, schema }
+        Self { shared, keeper: PoolKeeper(catalog.clone()), catalog, schema }
     }
 
     async fn observe(&self, entry: Entry) -> Result<Resource, Error> {
@@ -72,7 +75,7 @@ impl PoolKind {
             verdict.as_ref().map_or(status, |verdict| &verdict.status.state),
         );
         (resource.mark, resource.outputs) = (Some(entry.mark()), untyped(Outputs { size: entry.state.size }));
-        resource.private = json!({"fate": entry.fate, "revision": entry.revision});
+        resource.private = json!({"fate": entry.fate, "revision": entry.revision, "surveyed": entry.state.surveyed, "tags": entry.state.tags});
         resource.spec = entry.spec;
         resource.spec.insert("converged".to_owned(), converged.into());
         Ok(resource)
@@ -163,8 +166,8 @@ impl Kind for PoolKind {
         sources.filter_map(|(index, source)| Some((at(index), source["kind"].as_str()?.to_owned()))).collect()
     }
 
-    fn sacrifices(&self, spec: &Spec, members: &[Address]) -> Option<String> {
-        rules::sacrifices(spec, members)
+    fn keeper(&self) -> Option<&dyn Keeper> {
+        Some(&self.keeper)
     }
 
     async fn list(&self, _cursor: Option<&str>) -> Result<Page, ProviderError> {

@@ -15,12 +15,14 @@ mod book;
 mod census;
 mod decide;
 mod handle;
+mod keeper;
 mod kind;
 mod rules;
 mod shared;
 mod spec;
 mod state;
 mod status;
+mod tags;
 mod tend;
 
 use std::time::SystemTime;

@@ -10,10 +10,7 @@ use drover_core::{
 use drover_plan::Catalog;
 use serde_json::Value;
 
-use crate::{
-    census::{self, digest_of},
-    spec::digests,
-};
+use crate::census;
 
 fn sources(value: Option<&Value>) -> impl Iterator<Item = &Value> {
     value.and_then(Value::as_array).into_iter().flatten()
@@ -252,34 +249,4 @@ pub(crate) fn masked(catalog: &Catalog, value: &Value) -> Value {
         }
     }
     value
-}
-
-/// Which of `members` a pool with this `spec` would delete, in words.
-pub(crate) fn sacrifices(spec: &Spec, members: &[Address]) -> Option<String> {
-    let flag = |field: &str| spec.get(field) == Some(&true.into());
-    let made_by = |source: &Value| {
-        let template =
-            source["spec"].as_object().zip(text(&source["kind"])).map(|(spec, kind)| digests(kind, spec));
-        members.iter().filter(|member| template.iter().flatten().any(|one| one == digest_of(member))).count()
-            as u64
-    };
-    let over = |count: u64, max: Option<&Value>| {
-        max.and_then(Value::as_u64).map_or(0, |max| count.saturating_sub(max))
-    };
-    let (all, sources) = (members.len() as u64, || sources(spec.get("sources")));
-    let outdated = if spec.get("disruption_budget") == Some(&0.into()) {
-        0
-    } else {
-        all.saturating_sub(sources().map(made_by).sum())
-    };
-    let surplus = over(all, spec.get("max"))
-        .max(sources().map(|source| over(made_by(source), source.get("max"))).sum());
-    match (outdated, surplus) {
-        _ if flag("paused") || flag("dry_run") => None,
-        (1.., _) => Some(format!(
-            "it replaces {outdated} of its {all} machines, new ones first, since the template has changed"
-        )),
-        (_, 1..) => Some(format!("it deletes {surplus} of its {all} machines, which are above a `max`")),
-        _ => None,
-    }
 }

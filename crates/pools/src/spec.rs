@@ -2,14 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use drover_core::{
-    Path, Record, Schema, SecretFields, Spec,
-    text::{TimeSpan, unix_text},
-};
+use drover_core::{Path, Record, Schema, SecretFields, Spec, text::TimeSpan};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use serde_json::Value;
+
+use crate::tags::digest;
 
 /// A number of like machines, which Drover names, makes and deletes. See [pools](pools.md).
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -167,35 +165,6 @@ impl Nomad {
     pub(crate) fn drain_deadline(&self) -> Duration {
         self.node_drain_deadline.map_or(Duration::from_secs(900), |span| span.0)
     }
-}
-
-/// Tells one template from another. It is part of each member's address, and so outlives the store.
-pub(crate) fn digest(kind: &str, spec: &Spec) -> String {
-    let mut template = json!([kind, spec]);
-    template.sort_all_objects();
-    hex::encode(&Sha256::digest(Value::to_string(&template))[..3])
-}
-
-/// The digests that a member of this template may carry: its own, and those of the same template with its
-/// user data saved on another system. A digest cannot leave line ends out, since released members have theirs.
-pub(crate) fn digests(kind: &str, spec: &Spec) -> Vec<String> {
-    let saved_as = |mark: &str, line_end: &str| {
-        let mut spec = spec.clone();
-        if let Some(Value::String(text)) = spec.get_mut("user_data") {
-            *text = format!("{mark}{}", unix_text(text).replace('\n', line_end));
-        }
-        digest(kind, &spec)
-    };
-    let mut all = vec![digest(kind, spec)];
-    if spec.contains_key("user_data") {
-        all.extend([
-            saved_as("", "\n"),
-            saved_as("", "\r\n"),
-            saved_as("\u{feff}", "\n"),
-            saved_as("\u{feff}", "\r\n"),
-        ]);
-    }
-    all
 }
 
 /// The secret fields of a member that is made as `spec`, of the pool that has the record `pool`.

@@ -8,6 +8,8 @@ use drover_core::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::tags::Tags;
+
 /// One pool in the store. Its JSON form is part of the store's format.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
@@ -71,6 +73,8 @@ pub(crate) struct State {
     pub(crate) departures: BTreeMap<Address, Departure>,
     /// What a new machine will offer, by its template's digest.
     pub(crate) profiles: BTreeMap<String, Profile>,
+    #[serde(default)]
+    pub(crate) tags: Tags,
 }
 
 /// One member on its way out.

@@ -17,7 +17,8 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use drover_core::{
-    Check, Kind, Limits, Problem, Provider, ProviderError, Secret, TaskId, TaskState, Usage, text::TimeSpan,
+    Check, Credentials, Kind, Limits, Mark, Problem, Provider, ProviderError, Secret, TaskId, TaskState,
+    Usage, text::TimeSpan,
 };
 use drover_http::{Network, Transport, Trust};
 use schemars::JsonSchema;
@@ -78,11 +79,19 @@ impl ProxmoxConfig {
         self.token = Some(token.into());
         self
     }
+
+    fn credentials(&self) -> Credentials {
+        match self.token.as_ref().and_then(|token| token.expose().trim().rsplit_once('=')) {
+            Some((id, secret)) => Credentials::token(&[&self.endpoint, id], secret),
+            None => Credentials::login(&[&self.endpoint, self.username.as_deref().unwrap_or_default()]),
+        }
+    }
 }
 
 /// One Proxmox VE cluster.
 pub struct Proxmox {
     cluster: Arc<Cluster>,
+    credentials: Credentials,
     tasks: Tasks,
     trust: Trust,
     task_timeout: Duration,
@@ -99,6 +108,7 @@ impl Proxmox {
         let allocations = config.max_concurrent_allocations.unwrap_or(2) as usize;
         Ok(Self {
             cluster: Arc::new(Cluster::new(Api::new(config, transport)?, allocations)),
+            credentials: config.credentials(),
             tasks: Tasks::default(),
             trust: config.trust.clone(),
             task_timeout: config.task_timeout.map_or(Duration::from_secs(30 * 60), |span| span.0),
@@ -112,6 +122,14 @@ impl Provider for Proxmox {
         [Sort::Container, Sort::Vm]
             .map(|sort| Arc::new(GuestKind::new(sort, self.cluster.clone())) as _)
             .into()
+    }
+
+    fn credentials(&self) -> Option<Credentials> {
+        Some(self.credentials.clone())
+    }
+
+    fn mark_version(&self, _kind: &str) -> u32 {
+        Mark::VERSION
     }
 
     fn limits(&self) -> Limits {

@@ -1,6 +1,6 @@
 //! The ownership mark: the last line of a guest's description.
 //!
-//! It reads `drover/1 stack=shop address=db`, with ` protect=true` while protected. Tags cannot
+//! It reads `drover/2 stack=shop address=db`, and goes on with the mark's other values. Tags cannot
 //! hold it: a clone call takes none, and a token that is limited to a pool may not set them.
 
 use drover_core::Mark;
@@ -10,7 +10,7 @@ pub(crate) fn parse(line: &str) -> Option<Mark> {
     let mut words = line.split_whitespace();
     words.next()?.strip_prefix("drover/")?.parse::<u32>().ok()?;
     let value = |key: &str| words.clone().find_map(|word| word.strip_prefix(key)?.strip_prefix('='));
-    Mark::parse(value("stack")?, value("address")?, value("protect") == Some("true"))
+    Mark::from_values(value)
 }
 
 /// A description taken apart into the user's text and the mark, wherever an edit has moved that.
@@ -25,8 +25,9 @@ pub(crate) fn join(description: &str, mark: Option<&Mark>) -> String {
     let text: String = description.split_inclusive('\n').filter(|line| parse(line).is_none()).collect();
     let text = text.trim_end_matches('\n');
     let Some(mark) = mark else { return text.to_owned() };
-    let protect = if mark.protect() { " protect=true" } else { "" };
-    let line = format!("drover/{} stack={} address={}{protect}", Mark::VERSION, mark.stack(), mark.key());
+    let values: Vec<String> =
+        mark.values().into_iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let line = format!("drover/{} {}", mark.version(), values.join(" "));
     if text.is_empty() { line } else { format!("{text}\n\n{line}") }
 }
 

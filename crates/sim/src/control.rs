@@ -15,7 +15,7 @@ pub(crate) enum Effect {
     LoseReply,
     /// The connection breaks before it is carried out.
     LoseRequest,
-    /// The connection breaks, and it is carried out five seconds later.
+    /// The connection breaks, and it is carried out later.
     ArriveLate,
     /// It is answered with an error.
     Error,
@@ -38,6 +38,9 @@ pub(crate) struct Fault {
     pub(crate) code: Option<String>,
     #[serde(default = "injected")]
     pub(crate) message: String,
+    /// How late it arrives.
+    #[serde(default = "five")]
+    pub(crate) seconds: u16,
     /// How many matches to let pass first.
     #[serde(default)]
     skip: u32,
@@ -57,6 +60,10 @@ struct TaskFault {
 
 fn server_error() -> u16 {
     500
+}
+
+fn five() -> u16 {
+    5
 }
 
 fn injected() -> String {

@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 
 pub use crate::server::Server;
 use crate::{
-    control::{Effect, Faults},
+    control::{Effect, Fault, Faults},
     wire::{Call, Reply},
 };
 
@@ -192,14 +192,15 @@ impl Simulator {
         while self.lock().api.blocks(&call).is_some_and(|longest| began.elapsed() < longest) {
             pause(Duration::from_millis(100)).await;
         }
-        let (effect, reply) = self.dispatch(&call);
+        let (fault, reply) = self.dispatch(&call);
+        let effect = fault.as_ref().map(|fault| fault.effect);
         if matches!(effect, Some(Effect::Hang | Effect::HangAfter)) {
             pause(Duration::from_secs(3600)).await;
         }
-        if effect == Some(Effect::ArriveLate) {
+        if let Some(Fault { effect: Effect::ArriveLate, seconds, .. }) = fault {
             let simulator = self.clone();
             tokio::spawn(async move {
-                pause(Duration::from_secs(5)).await;
+                pause(Duration::from_secs(seconds.into())).await;
                 let inner = &mut *simulator.lock();
                 inner.api.serve(&call, &mut inner.faults);
             });
@@ -209,7 +210,7 @@ impl Simulator {
         Some(reply.into_response())
     }
 
-    fn dispatch(&self, call: &Call) -> (Option<Effect>, Option<Reply>) {
+    fn dispatch(&self, call: &Call) -> (Option<Fault>, Option<Reply>) {
         let inner = &mut *self.lock();
         inner.total += 1;
         *inner.counts.entry(call.route()).or_default() += 1;
@@ -233,10 +234,8 @@ impl Simulator {
             inner.api.serve(call, &mut inner.faults);
         }
         let erring = matches!(fault.effect, Effect::Error | Effect::ErrorAfter);
-        (
-            Some(fault.effect),
-            erring.then(|| inner.api.error(fault.status, fault.code.as_deref(), &fault.message)),
-        )
+        let reply = erring.then(|| inner.api.error(fault.status, fault.code.as_deref(), &fault.message));
+        (Some(fault), reply)
     }
 
     fn control_route(&self, method: &str, route: &str, body: &[u8]) -> Reply {

@@ -4,6 +4,7 @@ use std::{io::Write, process::ExitCode};
 
 use anyhow::{Context as _, Result, bail};
 use drover_actors::{Plan, Release, RunState};
+use drover_plan::Change;
 use drover_store::Purpose;
 use tokio::time::Instant;
 
@@ -152,21 +153,13 @@ async fn cancel_suspended(config: &Config, wanted: &str) -> Result<ExitCode> {
 
 /// Makes sure that the user wants `plan` carried out.
 fn obtain(consent: Consent, plan: &Plan) -> Result<()> {
-    let doomed: Vec<String> = plan
-        .destructive()
-        .map(|change| match change.action {
-            drover_core::Action::Delete | drover_core::Action::Replace => change.address.to_string(),
-            _ => format!("machines of {}", change.address),
-        })
-        .collect();
-    let named = match doomed.len() {
-        ..=10 => doomed.join(", "),
-        count => format!("{} and {} more", doomed[..10].join(", "), count - 10),
+    let losses: Vec<String> = plan.destructive().map(Change::loss).collect();
+    let named = match losses.len() {
+        ..=10 => losses.join(", "),
+        count => format!("{} and {} more", losses[..10].join(", "), count - 10),
     };
-    if consent.yes && !consent.allow_destroy && !doomed.is_empty() {
-        bail!(
-            "this would delete {named} and the data there, so nothing was done; add `--allow-destroy` if that is meant"
-        );
+    if consent.yes && !consent.allow_destroy && !losses.is_empty() {
+        bail!("this would delete {named}, so nothing was done; add `--allow-destroy` if that is meant");
     }
     if consent.yes || !plan.has_changes() {
         return Ok(());
@@ -174,8 +167,8 @@ fn obtain(consent: Consent, plan: &Plan) -> Result<()> {
     if render::stdout::check().is_err() {
         bail!("the plan could not be shown, so nothing was done");
     }
-    if !doomed.is_empty() {
-        note(format_args!("\nThis deletes {named} and the data there, for good."));
+    if !losses.is_empty() {
+        note(format_args!("\nThis deletes {named}, for good."));
     }
     let _ = write!(std::io::stderr(), "\nMake these changes to stack {}? Type `yes` to go on: ", plan.stack);
     let mut answer = String::new();

@@ -77,7 +77,9 @@ impl Context {
         to_apply: bool,
     ) -> Result<Draft> {
         let mut options = PlanOptions::default();
-        (options.destroy, options.refresh) = (destroy, inputs.refresh || to_apply);
+        options.destroy = destroy;
+        options.take_over = inputs.take_over;
+        options.refresh = inputs.refresh || to_apply;
         options.delete_strays.extend(inputs.delete_stray.iter().cloned());
         options.confirm_gone.extend(inputs.confirm_gone.iter().cloned());
         match &self.backend {

@@ -35,6 +35,7 @@ pub(super) async fn run(
             let staged = options.stage(&file)?;
             let records = staged.store.snapshot().await?.records.len();
             let halted = if resume { BTreeSet::new() } else { halt(&staged.store).await? };
+            drover_actors::note_restored(&staged.store).await?;
             options.restore(staged, force)?;
             let mut text = format!("Restored {records} records to {options}.");
             if !halted.is_empty() {

@@ -7,7 +7,7 @@ use std::{
 
 use actix::Addr;
 use drover_core::{Address, ErrorClass, Kind, Lookup, Provider, ProviderError, Stack};
-use drover_plan::{Catalog, Listing};
+use drover_plan::{Catalog, Listing, Schedule};
 use drover_store::{Snapshot, Store};
 
 use crate::{
@@ -63,6 +63,11 @@ impl Desk {
     /// The configured providers' kinds.
     pub fn catalog(&self) -> Catalog {
         self.services().map(|services| services.accounts().catalog.clone()).unwrap_or_default()
+    }
+
+    /// What the apply of `stack` that is under way has been approved to do.
+    pub fn apply_under_way(&self, stack: &Stack) -> Option<Arc<Schedule>> {
+        self.services().ok()?.runs.schedule_of(stack)
     }
 
     /// Whether the engine is a supervisor, and so may act unasked.
@@ -142,12 +147,18 @@ impl Desk {
         services.cache.hasten(&(provider.to_owned(), kind.to_owned()));
     }
 
-    /// Why nothing may be done at `provider`, if all that is recorded there has vanished at once.
-    pub fn suspicion(&self, provider: &str, snapshot: &Snapshot) -> Option<String> {
+    /// Why nothing may be done for `stack` at `provider`, if its credentials may be another project's.
+    pub fn suspicion(&self, stack: &Stack, provider: &str, snapshot: &Snapshot) -> Option<String> {
         let shelves = self.services().ok()?.cache.shelves();
         let listed = shelves.iter().filter(|(place, shelf)| place.0 == provider && shelf.listed.is_some());
         let listings = listed.map(|(place, shelf)| (place.1.clone(), shelf.listing.clone())).collect();
-        drover_plan::suspicion(provider, &snapshot.records, &listings)
+        drover_plan::suspicion(
+            provider,
+            self.catalog().credentials(provider),
+            stack,
+            &snapshot.records,
+            &listings,
+        )
     }
 
     /// Has the actor of `provider` make a call to it, once.

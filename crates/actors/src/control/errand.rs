@@ -75,9 +75,13 @@ impl Desk {
         record.unfinished = Some(unfinished);
         let (stack, address) = (record.stack.clone(), record.address.clone());
         let job = match errand {
-            Errand::Delete | Errand::Release => {
-                Job::Delete(Box::new(DeleteJob { record, vacates: None, successor: None, stray: None }))
-            }
+            Errand::Delete | Errand::Release => Job::Delete(Box::new(DeleteJob {
+                record,
+                vacates: None,
+                successor: None,
+                stray: None,
+                grant: None,
+            })),
             _ => Job::Apply(Box::new(ApplyJob {
                 action,
                 declared: Declared::recorded(&record),
@@ -91,6 +95,7 @@ impl Desk {
                 },
                 needed_outputs: Default::default(),
                 referenced: false,
+                keeps_data: false,
                 remedies: Default::default(),
             })),
         };

@@ -3,8 +3,8 @@
 mod revert;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    sync::{Arc, Mutex, Weak},
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -18,7 +18,6 @@ use crate::{
     engine::Services,
     executor::Executor,
     fleet::{Section, drift},
-    provider::ProviderHandle,
     supervise::{crashable, locked},
 };
 
@@ -41,9 +40,6 @@ struct Memory {
     round: u64,
     stale: BTreeSet<String>,
     serials: Option<BTreeMap<String, u64>>,
-    /// The providers, as they are configured now, at which something recorded has been seen. At any
-    /// other, what seems gone may only be in another project.
-    proven: HashMap<String, Weak<ProviderHandle>>,
 }
 
 impl Actor for Watcher {
@@ -59,7 +55,7 @@ impl Actor for Watcher {
                 let round = watcher.services.cache.rounds();
                 if std::mem::replace(&mut memory.round, round) != round {
                     let judged = watcher.judge(&mut memory).await;
-                    if let Err(error) = judged.and(reverter.consider(&memory.proven).await) {
+                    if let Err(error) = judged.and(reverter.consider().await) {
                         tracing::error!("drift cannot be judged: {error}");
                     }
                 }
@@ -103,14 +99,12 @@ impl Watcher {
             services.cache.shelves().keys().for_each(|place| services.cache.doubt(place, false));
         }
         let watcher = self.clone();
-        let proven = services.compute(move || watcher.compare(&snapshot)).await?;
-        memory.proven.extend(proven);
-        Ok(())
+        services.compute(move || watcher.compare(&snapshot)).await
     }
 
-    /// Reports what has changed. Returns the providers at which something recorded was seen.
-    fn compare(&self, snapshot: &Snapshot) -> HashMap<String, Weak<ProviderHandle>> {
-        let (accounts, mut proven) = (self.services.accounts(), HashMap::new());
+    /// Reports what has changed.
+    fn compare(&self, snapshot: &Snapshot) {
+        let accounts = self.services.accounts();
         for ((provider, kind), shelf) in
             self.services.cache.shelves().into_iter().filter(|(_, shelf)| shelf.is_current())
         {
@@ -121,14 +115,6 @@ impl Watcher {
                 match record.standing(shelf.listing.lookup(id)) {
                     Standing::Unknown(_) => continue,
                     Standing::Ours(resource) if resource.busy.is_some() => continue,
-                    Standing::Ours(_) if !proven.contains_key(&provider) => {
-                        proven.extend(
-                            accounts
-                                .handles
-                                .get(&provider)
-                                .map(|handle| (provider.clone(), Arc::downgrade(handle))),
-                        );
-                    }
                     _ => {}
                 }
                 if record.unfinished.is_none() {
@@ -146,7 +132,6 @@ impl Watcher {
             .into_iter()
             .filter(|key| !recorded.contains(&(&key.0, &key.1)))
             .for_each(|key| self.report(key, None));
-        proven
     }
 
     fn finding(&self, section: &Section<'_>, record: &Record, id: &str) -> Option<EventKind> {

@@ -2,24 +2,21 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Arc, Weak},
     time::Duration,
 };
 
-use drover_core::{Record, Stack};
+use drover_core::Stack;
 use drover_plan::{Intent, Mandate, PlanOptions};
 use drover_store::Purpose;
 use tokio::{task::JoinSet, time::Instant};
 
 use super::Watcher;
-use crate::{Cause, Error, Event, EventKind, executor, provider::ProviderHandle, supervise::locked};
+use crate::{Cause, Error, Event, EventKind, executor, supervise::locked};
 
 /// The pause between two reverts of one stack doubles from the first to the longest, so that Drover
 /// neither hammers at what cannot be reverted nor fights another tool at full speed.
 const FIRST_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
-
-type Proven = HashMap<String, Weak<ProviderHandle>>;
 
 pub(super) struct Reverter {
     watcher: Watcher,
@@ -33,7 +30,7 @@ impl Reverter {
         Self { watcher: watcher.clone(), tries: HashMap::new(), running: JoinSet::new() }
     }
 
-    pub(super) async fn consider(&mut self, proven: &Proven) -> Result<(), Error> {
+    pub(super) async fn consider(&mut self) -> Result<(), Error> {
         let services = &self.watcher.services;
         while self.running.try_join_next().is_some() {}
         let drifted: BTreeSet<Stack> =
@@ -52,9 +49,9 @@ impl Reverter {
             }
             let pause = earlier.map_or(FIRST_PAUSE, |(_, pause)| LONGEST_PAUSE.min(*pause * 2));
             self.tries.insert(stack.clone(), (Instant::now(), pause));
-            let (watcher, proven) = (self.watcher.clone(), proven.clone());
+            let watcher = self.watcher.clone();
             self.running.spawn_local(async move {
-                if let Err(error) = watcher.revert(&stack, &proven).await {
+                if let Err(error) = watcher.revert(&stack).await {
                     watcher.excuse(&stack, None, &error.to_string());
                 }
             });
@@ -64,20 +61,16 @@ impl Reverter {
 }
 
 impl Watcher {
-    async fn revert(&self, stack: &Stack, proven: &Proven) -> Result<(), Error> {
-        let (services, accounts) = (&self.services, self.services.accounts());
+    async fn revert(&self, stack: &Stack) -> Result<(), Error> {
+        let services = &self.services;
         let snapshot = services.snapshot().await?;
         let Some(sealed) = services.store.order(stack, Purpose::Revert).await? else { return Ok(()) };
         let mut intent = Intent::new(services.store.unseal(&sealed)?, PlanOptions::default());
         intent.options.refresh = true;
-        let is_proven = |record: &Record| {
-            let handles = proven.get(&record.provider).zip(accounts.handles.get(&record.provider));
-            handles.is_some_and(|(proven, current)| proven.ptr_eq(&Arc::downgrade(current)))
-        };
         // All of the stack, since what refers to a resource that is made again has to follow it.
         let settled =
             snapshot.records.iter().filter(|record| record.stack == *stack && record.unfinished.is_none());
-        intent.mandate = Some(Mandate::to_repair(settled.map(|record| (record, is_proven(record)))));
+        intent.mandate = Some(Mandate::to_repair(settled));
         let plan = services.plan(&intent).await?;
         plan.held.iter().for_each(|held| self.excuse(stack, Some(&held.address), &held.reason));
         // An apply since the order was read has the later word.

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::{
     operation::{Operation, Stop},
     premise::{Title, beyond, shielded},
+    rivals::Created,
 };
 use crate::EventKind;
 
@@ -44,9 +45,10 @@ impl AsDeclared<'_> {
         // At birth everything is set, also what is ignored from then on.
         let ignored = if state.created { &[][..] } else { declared.ignore_changes() };
         let changes = diff(&**operation.kind, &self.spec, &state.record.baseline, ignored, resource);
+        let protect = declared.protects(resource.mark.as_ref().is_some_and(Mark::protect));
         let mark = match operation.title {
             Title::Borrowed => resource.mark.clone(),
-            _ => Some(Mark::new(&state.record.stack, &declared.address, declared.protect())),
+            _ => Some(operation.marker().wanted(&state.record, protect, resource, &changes)),
         };
         let mut update = Update::new(self.spec.clone(), mark, resource.clone(), changes);
         update.completed = state.completed.iter().map(|(name, at)| (name.clone(), at.elapsed())).collect();
@@ -54,7 +56,7 @@ impl AsDeclared<'_> {
     }
 
     async fn create(&self, operation: &mut Operation<'_>) -> Decision {
-        let state = &mut *operation.state;
+        let (marker, state) = (operation.marker(), &mut *operation.state);
         if !state.created && (self.job.approved.is_some() || self.job.grant.is_some()) {
             return Err(stale("it is gone".to_owned()));
         }
@@ -62,10 +64,19 @@ impl AsDeclared<'_> {
         if operation.run.log.errand.is_some() && self.job.action == Action::Update {
             return Err(Stop::Failed("it is gone".to_owned()));
         }
-        (state.record.id, state.created, state.verified) = (None, true, true);
+        // An earlier attempt may still arrive, and has to be known by its birth.
+        if state.record.id.is_some() && !state.created {
+            state.record.unbind();
+        }
+        state.record.id = None;
+        state.record.fingerprint.clear();
+        state.record.note_seen_with(marker.credentials);
+        marker.conceive(&mut state.record, fastrand::u64(..));
+        state.created = true;
+        state.verified = true;
         state.record.baseline = Baseline::born(Spec::new());
         self.declared.stamp(&**operation.kind, &mut state.record, self.spec.clone());
-        let (mark, claim) = (state.record.mark(), state.claim.clone());
+        let (mark, claim) = (marker.at_create(&state.record), state.claim.clone());
         let step = operation.provider.query(|| {
             let (kind, spec, mark, claim) =
                 (operation.kind.clone(), self.spec.clone(), mark.clone(), claim.clone());
@@ -78,6 +89,8 @@ impl AsDeclared<'_> {
 impl Goal for AsDeclared<'_> {
     async fn next(&mut self, operation: &mut Operation<'_>, current: Option<&Resource>) -> Decision {
         let Some(resource) = current else { return self.create(operation).await };
+        // The mark says which fields are secret, so the record has to know that first.
+        operation.state.record.secret_fields.extend(self.declared.secret().fields.iter().cloned());
         let update = self.update(operation, resource);
         let approved = self.job.approved.as_deref().filter(|_| !operation.state.verified);
         if let Some(reason) = beyond(&update.changes, approved) {
@@ -87,6 +100,9 @@ impl Goal for AsDeclared<'_> {
             update.changes.iter().find_map(|change| operation.kind.refuse_change(change, resource))
         {
             return Err(Stop::Failed(refusal));
+        }
+        if let Some(loss) = operation.kind.loses_data(&update.changes).filter(|_| self.job.keeps_data) {
+            return Err(stale(format!("{loss}, which the plan did not show")));
         }
         operation.state.verified = true;
         self.declared.stamp_intent(&**operation.kind, &mut operation.state.record, &self.spec);
@@ -145,6 +161,23 @@ impl Goal for Unmarked {
     }
 }
 
+/// The mark is up to date, and all else is as it was.
+struct Remarked;
+
+impl Goal for Remarked {
+    async fn next(&mut self, operation: &mut Operation<'_>, current: Option<&Resource>) -> Decision {
+        let Some((resource, mark)) = current.and_then(|resource| Some((resource, resource.mark.as_ref()?)))
+        else {
+            return Ok(Ok(Next::Done));
+        };
+        let wanted = operation.marker().wanted(&operation.state.record, mark.protect(), resource, &[]);
+        if wanted == *mark {
+            return Ok(Ok(Next::Done));
+        }
+        operation.next_update(&Update::new(Spec::new(), Some(wanted), resource.clone(), Vec::new())).await
+    }
+}
+
 impl<'a> Operation<'a> {
     async fn next_update(&self, update: &Update) -> Decision {
         let next = self.provider.query(|| {
@@ -174,6 +207,12 @@ impl<'a> Operation<'a> {
             return Err(Stop::Failed(format!("it is denied: {}", finding.denials.join("; "))));
         }
         Ok(finding.remedied.unwrap_or(spec))
+    }
+
+    pub(super) async fn remark(&mut self) -> Result<(), Stop> {
+        self.title = Title::Remark;
+        self.converge(&mut Remarked).await?;
+        self.succeed(true).await
     }
 
     pub(super) async fn release(&mut self, job: &'a DeleteJob) -> Result<(), Stop> {
@@ -208,8 +247,15 @@ impl<'a> Operation<'a> {
             attributes.inherit_secrets(&goal.declared, &**self.kind);
             self.run.attributes.borrow_mut().insert(job.declared.address.clone(), attributes);
         }
+        let is_unique = !self.kind.unique_values(&goal.spec).is_empty() || self.kind.schema().is_open();
         goal.declared.stamp(&**self.kind, &mut self.state.record, goal.spec);
-        self.state.record.unfinished = None;
+        let twins =
+            self.state.record.unfinished.take().map(|unfinished| unfinished.twins).unwrap_or_default();
+        if self.state.created && !is_unique {
+            let created =
+                Created { record: self.state.record.clone(), twins, unanswered: self.state.unanswered };
+            self.run.created.borrow_mut().push(created);
+        }
         self.succeed(true).await
     }
 
@@ -253,7 +299,7 @@ impl<'a> Operation<'a> {
             .as_ref()
             .is_some_and(|left| left.action == Action::Replace && !left.twins.is_empty());
         if twins {
-            record.id = None;
+            record.unbind();
         }
         self.succeed(twins).await
     }
@@ -264,6 +310,7 @@ impl<'a> Operation<'a> {
         let (provider, kind) = self.run.provider(&successor.record).map_err(Stop::Failed)?;
         let spec = self.screened(&successor.declared, kind).await?;
         let Some(resource) = self.look(false).await? else { return Ok(true) };
+        self.marker().recall(&mut self.state.record, &spec, &resource);
         let record = &self.state.record;
         let stays = (&record.provider, &record.kind) == (&successor.record.provider, &successor.record.kind);
         let ignored = successor.declared.ignore_changes();

@@ -2,11 +2,11 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
 use drover_core::{Address, Stack, text::timestamp};
-use drover_plan::Summary;
+use drover_plan::{Schedule, Summary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -46,6 +46,8 @@ pub(crate) struct Story {
     events: Vec<Event>,
     /// Known once the run is accepted.
     pub(crate) planned: Option<Summary>,
+    /// So too, for as long as it runs.
+    pub(crate) schedule: Weak<Schedule>,
     operations_ended: usize,
     /// Why the latest try at resuming it came to nothing, or why its end could not be stored.
     pub(crate) obstacle: Option<Error>,
@@ -127,6 +129,13 @@ impl Runs {
     /// Newest first.
     pub(crate) fn all(&self) -> Vec<Arc<Log>> {
         locked(&self.0).iter().cloned().collect()
+    }
+
+    /// What the apply of `stack` that is under way has been approved to do.
+    pub(crate) fn schedule_of(&self, stack: &Stack) -> Option<Arc<Schedule>> {
+        let logs = locked(&self.0);
+        let mut running = logs.iter().filter(|log| log.stack == *stack && !log.has_ended());
+        running.find_map(|log| log.story.borrow().schedule.upgrade())
     }
 
     pub(crate) fn is_busy(&self, stack: &Stack) -> bool {

@@ -6,6 +6,7 @@ mod operation;
 mod orders;
 mod patience;
 mod premise;
+mod rivals;
 mod run;
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};

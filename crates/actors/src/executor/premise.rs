@@ -1,16 +1,14 @@
 //! Checks that a plan still holds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use drover_core::{FieldChange, Lookup, Mark, Probe, Record, Resource, Standing, diff, value::is_known};
+use drover_core::{
+    FieldChange, Lookup, Mark, Probe, Record, Resource, Standing, diff, ownership::Evidence, value::is_known,
+};
 use drover_plan::{ApplyJob, DeleteJob, Job};
 use futures_util::future::join_all;
 
-use super::{
-    Setback,
-    operation::{candidates, in_flight},
-    run::Progress,
-};
+use super::{Setback, operation::in_flight, run::Progress};
 use crate::Error;
 
 /// What entitles an operation to write to its resource, besides its record's own mark.
@@ -23,6 +21,8 @@ pub(super) enum Title<'a> {
     Borrowed,
     /// The user asked for this stray by name.
     Stray(&'a Mark),
+    /// Its record's mark alone does, and the record stays as it is.
+    Remark,
 }
 
 impl<'a> Title<'a> {
@@ -35,7 +35,11 @@ impl<'a> Title<'a> {
     }
 
     pub(super) fn of_delete(job: &'a DeleteJob) -> Self {
-        job.stray.as_ref().map_or(Self::Record, Self::Stray)
+        match (&job.stray, &job.grant) {
+            (Some(mark), _) => Self::Stray(mark),
+            (None, Some(grant)) => Self::Grant(grant.mark.as_ref()),
+            (None, None) => Self::Record,
+        }
     }
 
     pub(super) fn standing<'l>(self, record: &Record, lookup: &'l Lookup) -> Standing<'l> {
@@ -88,7 +92,7 @@ impl Progress {
         let checks = self.schedule.jobs.iter().enumerate().filter_map(|(index, job)| match job {
             Job::Apply(apply) => Some(self.check(index, &apply.record, job)),
             Job::Delete(delete) => Some(self.check(index, &delete.record, job)),
-            Job::Wait(_) | Job::Pass | Job::Held(_) => None,
+            _ => None,
         });
         let (mut lookups, mut broken) = (HashMap::new(), Vec::new());
         let forgotten = self.schedule.forget.iter().map(|record| self.check_forgettable(record));
@@ -99,28 +103,54 @@ impl Progress {
             lookups.extend(lookup.map(|lookup| (index, lookup)));
             broken.extend(setback);
         }
-        broken.extend(self.all_vanished(&lookups));
+        broken.extend(self.check_accounts(&lookups).await?);
         if broken.is_empty() { Ok(lookups) } else { Err(Error::Stale(broken)) }
     }
 
-    /// One that is gone is as good as deleted. But if all are, three or more, the token may have
-    /// become another project's since the plan was made.
-    fn all_vanished(&self, lookups: &HashMap<usize, Lookup>) -> Vec<Setback> {
-        let mut providers: BTreeMap<&str, Vec<(&Record, bool)>> = BTreeMap::new();
+    /// The credentials may have become another project's since the plan was made, as when it was saved and is
+    /// applied elsewhere. `lookups` are what has been read for the jobs.
+    async fn check_accounts(&self, lookups: &HashMap<usize, Lookup>) -> Result<Vec<Setback>, Error> {
+        let mut accounts: BTreeMap<&str, (&Record, Evidence)> = BTreeMap::new();
+        let mut judged: HashSet<_> = self.schedule.forget.iter().map(|record| &record.address).collect();
         for (index, job) in self.schedule.jobs.iter().enumerate() {
-            if let (Job::Delete(job), Some(lookup)) = (job, lookups.get(&index)) {
-                let gone = matches!(job.record.standing(lookup), Standing::Gone);
-                providers.entry(&job.record.provider).or_default().push((&job.record, gone));
+            let record = match job {
+                Job::Apply(job) => &job.record,
+                Job::Delete(job) => &job.record,
+                _ => continue,
+            };
+            judged.insert(&record.address);
+            let (_, evidence) = accounts.entry(&record.provider).or_insert((record, Evidence::default()));
+            if let (Some(lookup), Ok((provider, _))) = (lookups.get(&index), self.provider(record)) {
+                // The plan found it there, so its own operation cannot be why it is gone.
+                let mut found = record.clone();
+                found
+                    .unfinished
+                    .take_if(|unfinished| unfinished.step.is_none() && unfinished.former.is_none());
+                evidence.extend(found.sighting(lookup, false, provider.kinds.credentials()));
             }
         }
-        let suspect =
-            providers.into_values().filter(|all| all.len() >= 3 && all.iter().all(|(_, gone)| *gone));
-        suspect
-            .map(|all| Setback {
-                address: all[0].0.address.clone(),
-                reason: format!("it is gone, with all {} that were to go at its provider", all.len()),
-            })
-            .collect()
+
+        let snapshot = self.services.snapshot().await?;
+        for record in snapshot.records.iter().filter(|record| record.stack == self.stack) {
+            let (Some((_, evidence)), Some(id), Ok((provider, kind))) =
+                (accounts.get_mut(record.provider.as_str()), &record.id, self.provider(record))
+            else {
+                continue;
+            };
+            let credentials = provider.kinds.credentials();
+            let is_needed =
+                evidence.is_suspect() || (!evidence.is_proof() && !record.was_seen_with(credentials));
+            if is_needed && !judged.contains(&record.address) {
+                let lookup = provider.read(kind, Probe::new(id, None)).await;
+                evidence.extend(record.sighting(&lookup, false, credentials));
+            }
+        }
+
+        accounts.retain(|provider, _| !self.schedule.intent.options.confirm_gone.contains(*provider));
+        let setback = |(provider, (record, evidence)): (&str, (&Record, Evidence))| {
+            Some(Setback { address: record.address.clone(), reason: evidence.suspicion(provider)? })
+        };
+        Ok(accounts.into_iter().filter_map(setback).collect())
     }
 
     /// A record is dropped only while its resource is still seen to be gone, or someone else's.
@@ -130,8 +160,8 @@ impl Progress {
             record.open_step()?;
             tokio::time::sleep(in_flight(&**kind)).await;
             let reason = match provider.find(kind, &record.mark()).await {
-                Ok(found) => candidates(record, &found)
-                    .next()
+                Ok(found) => (found.resources.iter())
+                    .find(|resource| record.has_made(resource))
                     .map(|late| format!("its create has arrived after all, as {}", late.id)),
                 Err(error) => {
                     Some(self.services.bus.scrub(format!("its create cannot be ruled out: {error}")))
@@ -173,7 +203,7 @@ impl Progress {
             }
             let found = provider.find(kind, &record.mark()).await;
             let found = found.map_err(|error| self.services.blame(&record.provider, &error))?;
-            let rival = candidates(record, &found).next();
+            let rival = found.resources.iter().find(|resource| record.is_preempted_by(resource));
             return Ok((
                 index,
                 None,
@@ -199,7 +229,7 @@ impl Progress {
                 Standing::NotOurs(_) => Some(DISOWNED.to_owned()),
                 Standing::Gone | Standing::Unknown(_) => None,
             },
-            Job::Wait(_) | Job::Pass | Job::Held(_) => None,
+            _ => None,
         };
         Ok((index, Some(lookup), setback(reason)))
     }

@@ -19,6 +19,7 @@ use super::{
     Cause, Log, Report, Setback,
     handle::{random_id, stopped},
     operation::{Operation, State, Stop},
+    rivals::Created,
 };
 use crate::{
     Error, Event, EventKind, accounts::Accounts, engine::Services, provider::ProviderHandle,
@@ -57,6 +58,7 @@ pub(super) struct Progress {
     expansion: drover_plan::Expansion,
     /// Resources whose replacement turned out to be needless, by the job that would have created them.
     pub(super) spared: RefCell<HashMap<usize, Record>>,
+    pub(super) created: RefCell<Vec<Created>>,
 }
 
 impl Progress {
@@ -79,6 +81,7 @@ impl Progress {
             attributes: RefCell::default(),
             expansion: drover_plan::Expansion::of(&schedule.intent.manifest),
             spared: RefCell::default(),
+            created: RefCell::default(),
             schedule,
         }
     }
@@ -149,6 +152,7 @@ impl Progress {
         }
         if !self.log.is_accepted() {
             self.accept().await?;
+            self.log.story.send_modify(|story| story.schedule = Arc::downgrade(&self.schedule));
             tracing::info!(run = self.log.id, stack = %self.stack, "applying: {}", self.plan.summary);
             self.emit(None, EventKind::RunStarted { cause: self.log.cause, planned: self.plan.summary });
         }
@@ -157,6 +161,7 @@ impl Progress {
             never = self.heed_revocation() => never,
             report = self.run_jobs() => report,
         };
+        report.failed.extend(self.cancel.run_until_cancelled(self.find_rivals()).await.unwrap_or_default());
         self.discharge(&mut report).await;
         Ok(report)
     }
@@ -198,6 +203,14 @@ impl Progress {
             }
             (Job::Apply(apply), None) => self.operate(index, &apply.record).await,
             (Job::Delete(delete), None) => self.operate(index, &delete.record).await,
+            (Job::Remark(record), None) => {
+                if let Outcome::Failed(reason) = self.operate(index, record).await {
+                    let message =
+                        format!("its mark is not brought up to date until the next apply: {reason}");
+                    self.emit(Some(&record.address), EventKind::Warning { message });
+                }
+                Outcome::Done
+            }
         };
         if let (Outcome::Blocked(by), Some((address, _))) = (&outcome, change(job))
             && by != address

@@ -6,8 +6,9 @@ use std::{
 };
 
 use drover_core::{
-    Action, Cost, Discovery, ErrorClass, FieldChange, Kind, Lookup, Prices, ProviderError, Record, Redactor,
-    Resource, Secret, Spec, Stack, Standing, diff,
+    Action, Cost, Discovery, ErrorClass, FieldChange, Kind, Lookup, Mark, Prices, ProviderError, Record,
+    Redactor, Resource, Secret, Spec, Stack, Standing, diff,
+    ownership::{Provenance, provenance},
 };
 use drover_plan::Listing;
 use drover_store::Snapshot;
@@ -34,7 +35,7 @@ pub struct Item {
     pub managed: bool,
     /// Whether it is gone, or differs from what was last applied.
     pub drifted: bool,
-    /// Whether it carries the mark of a stack of this store without being that stack's resource.
+    /// Whether it is a copy, or carries the mark of a stack of this store without being that stack's resource.
     pub stray: bool,
     /// The stack that its record or mark names.
     pub stack: Option<Stack>,
@@ -114,7 +115,7 @@ impl<'a> Section<'a> {
         let (listing, mut shown, mut awaited) = (self.listing, HashSet::new(), HashMap::new());
         for record in self.records() {
             let Some(id) = record.id.as_deref() else {
-                awaited.insert(record.mark(), record);
+                awaited.insert((&record.stack, Mark::key_of(&record.address)), record);
                 continue;
             };
             // A stranger that has inherited the ID of one that is gone gets a row of its own.
@@ -130,12 +131,16 @@ impl<'a> Section<'a> {
             let (name, excluded) = self.discovery.judge(resource);
             let mut item = self.item(resource, &name);
             if let Some(mark) = &resource.mark {
-                item.stray = self.snapshot.serials.contains_key(mark.stack().as_str());
+                let is_copy = provenance(resource) == Some(Provenance::Copy);
+                item.stray = is_copy || self.snapshot.serials.contains_key(mark.stack().as_str());
                 (item.managed, item.protect, item.stack) =
                     (!item.stray, mark.protect(), Some(mark.stack().clone()));
                 item.address =
                     Some(mark.address().map_or_else(|| mark.key().to_owned(), |address| address.to_string()));
-                awaited.get(mark).into_iter().for_each(|record| item.attribute_to(record, self.kind));
+                match awaited.get(&(mark.stack(), mark.key().to_owned())) {
+                    Some(record) if record.has_made(resource) => item.attribute_to(record, self.kind),
+                    _ => item.hide_marked_secrets(mark, self.kind),
+                }
             }
             each(item, excluded && resource.mark.is_none());
         }
@@ -172,7 +177,10 @@ impl<'a> Section<'a> {
             Standing::Unknown(error) => Item::unreadable(id, &record.name, error),
         };
         if drift.is_some() && matches!(standing, Standing::NotOurs(_)) {
-            item.warnings.push("it no longer carries its mark, so Drover will not write to it".to_owned());
+            item.warnings.push(
+                "it no longer carries its mark, or no longer fits it, so Drover will not write to it"
+                    .to_owned(),
+            );
         }
         (item.drifted, item.drift) = (drift.is_some(), drift.unwrap_or_default());
         item.attribute_to(record, self.kind);

@@ -1,22 +1,32 @@
 //! Hides a managed resource's secret fields, and their copies, in the inventory.
 
-use drover_core::{Kind, Record, Secret, SecretFields};
+use std::collections::BTreeSet;
+
+use drover_core::{Kind, Mark, Record, Secret, SecretFields, Spec};
 
 use super::Item;
 
 impl Item {
     /// Masks the fields that `record` calls secret, whatever their values are now.
     pub(super) fn hide_secrets(&mut self, record: &Record, kind: &dyn Kind) {
-        let secret = SecretFields::of(record);
+        self.hide(SecretFields::of(record), &record.baseline.spec, kind);
+    }
+
+    /// So too for a resource that has no record, going by its mark.
+    pub(super) fn hide_marked_secrets(&mut self, mark: &Mark, kind: &dyn Kind) {
+        let fields = self.spec.keys().filter(|field| mark.hides(field)).cloned().collect();
+        self.hide(SecretFields { fields: &fields, secrets: &BTreeSet::new() }, &Spec::new(), kind);
+    }
+
+    fn hide(&mut self, secret: SecretFields<'_>, declared: &Spec, kind: &dyn Kind) {
         if secret.fields.is_empty() {
             return;
         }
-        for name in secret.derived_outputs(kind.schema(), &record.baseline.spec, &self.outputs) {
+        for name in secret.derived_outputs(kind.schema(), declared, &self.outputs) {
             self.outputs.insert(name, Secret::MASK.into());
         }
         // The name and the labels are copies of fields. One that is gone has only its recorded fields.
-        let is_copy =
-            |text: &str| secret.is_copy(&self.spec, text) || secret.is_copy(&record.baseline.spec, text);
+        let is_copy = |text: &str| secret.is_copy(&self.spec, text) || secret.is_copy(declared, text);
         for name in [&mut self.name].into_iter().chain(&mut self.own_name) {
             if is_copy(name) {
                 *name = Secret::MASK.to_owned();

@@ -94,6 +94,10 @@ impl Rules for FloatingIp {
         )
     }
 
+    fn create_sets_all(spec: &Spec) -> bool {
+        !(spec.contains_key("server") && spec.contains_key("home_location"))
+    }
+
     async fn update(addresses: &Collection, update: &Update) -> Result<Next, ProviderError> {
         // Whether `assign` can move an address directly is not documented.
         let assign = || {

@@ -11,7 +11,11 @@ use std::{
     time::Duration,
 };
 
-use drover_core::{ErrorClass, Kind, Lookup, cloud::Locator};
+use drover_core::{
+    ErrorClass, Kind, Lookup,
+    cloud::Locator,
+    ownership::{Evidence, Sighting},
+};
 use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
@@ -24,7 +28,7 @@ use tokio::{sync::Semaphore, time::Instant};
 use self::{freshness::Freshness, shape::UNINITIALISED};
 use crate::{
     cluster::{Cluster, Part},
-    directory::{Directory, Machine, Source, Whereabouts, is_successor},
+    directory::{Directory, Machine, Source, Whereabouts, evidence, is_successor},
     link::call_if_there,
     objects::{has_taint, is_ready, provider_id, uid},
     retry::{Backoff, Fault},
@@ -34,8 +38,6 @@ use crate::{
 const WRITERS: usize = 16;
 /// How long a Node that one provider has waits for the others to say that they have no such name too.
 const GRACE: Duration = Duration::from_secs(5);
-/// So many Nodes missing at a provider that has none of the others suggest a token for the wrong project.
-const SUSPICIOUS: usize = 3;
 
 struct Memory {
     appeared: Instant,
@@ -45,6 +47,8 @@ struct Memory {
     reads: Backoff,
     /// Where its machine was seen. A reload, which may bring another token, ends this.
     home: Option<Weak<dyn Kind>>,
+    /// The provider at which its machine was seen, and the ID of the credentials with which.
+    credentials: Option<(String, String)>,
 }
 
 enum News {
@@ -99,7 +103,7 @@ impl Nodes<'_> {
         for place in ailing(&located) {
             cluster.desk.hasten(&place.provider, &place.kind);
         }
-        let (suspects, mut earlier) = (suspects(&located), std::mem::take(&mut self.memory));
+        let (accounts, mut earlier) = (evidence(&located), std::mem::take(&mut self.memory));
         for (node, whereabouts) in located {
             let mut memory = earlier.remove(&uid(&**node)).unwrap_or_else(Memory::new);
             match whereabouts {
@@ -111,7 +115,7 @@ impl Nodes<'_> {
                 Whereabouts::Found(machine) => self.tend(node, &mut memory, &machine),
                 Whereabouts::Missing(claims) => match shape::main(node, None) {
                     Some(patch) => self.write(node, &mut memory, None, Some(patch)),
-                    None => self.seek(node, &mut memory, claims, &suspects),
+                    None => self.seek(node, &mut memory, claims, &accounts),
                 },
             }
             self.memory.insert(uid(&**node), memory);
@@ -158,7 +162,10 @@ impl Nodes<'_> {
     }
 
     fn tend(&mut self, node: &Rc<Node>, memory: &mut Memory, machine: &Machine<'_>) {
-        (memory.home, memory.reads) = (Some(Arc::downgrade(&machine.source.kind)), Backoff::default());
+        let source = machine.source;
+        memory.home = Some(Arc::downgrade(&source.kind));
+        memory.credentials = source.credentials.clone().map(|id| (source.place.provider.clone(), id));
+        memory.reads = Backoff::default();
         match shape::status(
             node,
             &machine.resource.name,
@@ -211,7 +218,7 @@ impl Nodes<'_> {
         node: &Rc<Node>,
         memory: &mut Memory,
         mut claims: Vec<(&Source, Locator)>,
-        suspects: &BTreeSet<&str>,
+        accounts: &BTreeMap<String, Evidence>,
     ) {
         if is_ready(node) && !has_taint(node, UNINITIALISED) {
             return;
@@ -237,8 +244,20 @@ impl Nodes<'_> {
         if awaited > 0 || !memory.reads.is_due() {
             return;
         }
-        let mut providers = claims.iter().map(|(source, _)| source.place.provider.as_str());
-        if let Some(provider) = providers.find(|provider| !has_home && suspects.contains(provider)) {
+        let is_suspect = |source: &&Source| {
+            let provider = &source.place.provider;
+            let mut evidence = accounts.get(provider).copied().unwrap_or_default();
+            match &memory.credentials {
+                _ if has_home => evidence.extend([Sighting::Present]),
+                Some((home, id)) if home == provider && source.credentials.as_ref() != Some(id) => {
+                    evidence.extend([Sighting::Misplaced]);
+                }
+                _ => {}
+            }
+            evidence.is_suspect()
+        };
+        if let Some(source) = claims.iter().map(|(source, _)| *source).find(is_suspect) {
+            let provider = &source.place.provider;
             let cause = format!(
                 "`{provider}` has none of this cluster's machines, as with a token for another project; check it, or delete the Node"
             );
@@ -260,7 +279,7 @@ impl Nodes<'_> {
 impl Memory {
     fn new() -> Self {
         let (writes, reads) = Default::default();
-        Self { appeared: Instant::now(), busy: false, writes, reads, home: None }
+        Self { appeared: Instant::now(), busy: false, writes, reads, home: None, credentials: None }
     }
 }
 
@@ -271,29 +290,6 @@ fn ailing<'a>(located: &[(&Rc<Node>, Whereabouts<'a>)]) -> BTreeSet<&'a Place> {
         _ => None,
     });
     places.collect()
-}
-
-/// The providers that have none of the Nodes' machines, and should.
-fn suspects<'a>(located: &[(&Rc<Node>, Whereabouts<'a>)]) -> BTreeSet<&'a str> {
-    let (mut missing, mut proven) = (BTreeMap::<&str, usize>::new(), BTreeSet::new());
-    for (node, whereabouts) in located {
-        match whereabouts {
-            Whereabouts::Found(machine) => drop(proven.insert(machine.source.place.provider.as_str())),
-            Whereabouts::Missing(claims) => {
-                // A Node that is ready has a machine somewhere.
-                let weight = if is_ready(node) { SUSPICIOUS } else { 1 };
-                let providers: BTreeSet<&str> =
-                    claims.iter().map(|(source, _)| source.place.provider.as_str()).collect();
-                providers.into_iter().for_each(|provider| *missing.entry(provider).or_default() += weight);
-            }
-            _ => {}
-        }
-    }
-    missing
-        .into_iter()
-        .filter(|(provider, count)| *count >= SUSPICIOUS && !proven.contains(provider))
-        .map(|(provider, _)| provider)
-        .collect()
 }
 
 /// Deletes `node` if every provider that could have its machine says that it is gone, and it is still as it was seen.

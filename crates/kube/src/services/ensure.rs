@@ -6,7 +6,9 @@ use drover_actors::Errand;
 use drover_core::{
     Baseline, ErrorClass, Kind, Lookup, Proposal, Resource, Spec,
     cloud::{self, Delivery, Exposure},
-    diff, prepare,
+    diff,
+    ownership::Claim,
+    prepare,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -14,7 +16,7 @@ use serde_json::json;
 
 use super::{
     Job, finalize, front,
-    holding::{Claim, Holding, Subject},
+    holding::{Holding, Subject},
     ingress, publish, view,
 };
 use crate::{
@@ -116,7 +118,9 @@ impl Job<'_> {
                 _ => {}
             }
         }
-        if view.backends.is_empty() && self.roster.doubted.contains(provider) && !ingress(service).is_empty()
+        if view.backends.is_empty()
+            && !ingress(service).is_empty()
+            && self.check_project(provider, None).is_err()
         {
             let cause =
                 format!("`{provider}` lists none of the Nodes' machines, so its balancer is left as it is");
@@ -179,7 +183,7 @@ impl Job<'_> {
         // Whoever may annotate a Service must not get at any balancer in the project.
         if let Some(Lookup::Present(named)) =
             subject.frontend.named_by(subject.view).map(|id| listing.lookup(id))
-            && !holding.record.owns(named)
+            && !holding.record.is_named_on(named)
         {
             return Err(format!(
                 "its annotation names the balancer {}, which was not made for it; remove the annotation",
@@ -222,7 +226,7 @@ impl Job<'_> {
         }
         let Holding { mut record, resource, .. } = holding;
         let (errand, doing) = match &resource {
-            Some((resource, Claim::Inherited)) => {
+            Some((resource, Claim::Granted)) => {
                 (Errand::Adopt(None), Some(format!("taking over {} {}", place.kind, resource.id)))
             }
             Some((resource, claim)) => {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use drover_actors::Errand;
-use drover_core::{Lookup, Mark, Record, Standing, cloud::Exposure};
+use drover_core::{Lookup, Mark, Record, Standing, cloud::Exposure, ownership::Claim};
 use drover_store::Write;
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, api::ListParams};
@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{
     Job, address_of, finalize,
-    holding::{Claim, Holding, Subject},
+    holding::{Holding, Subject},
     publish, view,
 };
 use crate::{
@@ -47,7 +47,7 @@ impl Job<'_> {
                     requested.is_some_and(|ip| frontend.expose(&view, resource).addresses.contains(&ip));
                 // From here on the record vouches for it, should it have to outlive the Service.
                 match claim {
-                    Claim::Inherited => cluster.desk.send(Errand::Adopt(None), record).await?,
+                    Claim::Granted => cluster.desk.send(Errand::Adopt(None), record).await?,
                     Claim::Marked => self.commit(Write::Record(record.into())).await?,
                     Claim::Recorded => {}
                 }
@@ -104,7 +104,7 @@ impl Job<'_> {
         if let Some(id) = &record.id {
             let lookup: Lookup = self.cluster.desk.read(&record.provider, &record.kind, id).await;
             if matches!(record.standing(&lookup), Standing::Gone) {
-                self.check_project(&record.provider)?;
+                self.check_project(&record.provider, Some(&record))?;
             }
         }
         self.delete(record).await

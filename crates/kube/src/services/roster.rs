@@ -1,13 +1,13 @@
 //! The Nodes, as Services see them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use drover_core::cloud::Backend;
+use drover_core::{cloud::Backend, ownership::Evidence};
 use kube::ResourceExt;
 
 use crate::{
     cluster::Cluster,
-    directory::{Directory, Whereabouts},
+    directory::{Directory, Whereabouts, evidence},
     objects::{is_backend, is_control_plane, is_deleted, provider_id},
 };
 
@@ -26,13 +26,13 @@ pub(super) struct Roster {
     pub(super) members: Vec<Member>,
     /// The providers whose machines cannot be listed, so that their members are not known.
     pub(super) blind: BTreeSet<String>,
-    /// Those that should have some of the Nodes' machines, and have none.
-    pub(super) doubted: BTreeSet<String>,
+    /// What the Nodes say about each provider's credentials.
+    pub(super) accounts: BTreeMap<String, Evidence>,
 }
 
 impl Roster {
     pub(super) fn take(cluster: &Cluster<'_>, directory: &Directory) -> Self {
-        let (mut roster, mut proven) = (Self::default(), BTreeSet::new());
+        let mut roster = Self::default();
         roster.blind.extend(
             directory
                 .0
@@ -40,31 +40,28 @@ impl Roster {
                 .filter(|source| source.listing.is_err())
                 .map(|source| source.place.provider.clone()),
         );
-        for node in cluster.nodes.all() {
-            let home = match directory.locate(&node) {
+        let nodes = cluster.nodes.all();
+        let located: Vec<_> = nodes.iter().map(|node| (node, directory.locate(node))).collect();
+        roster.accounts = evidence(&located);
+        for (node, whereabouts) in located {
+            let home = match whereabouts {
                 Whereabouts::Found(machine) => {
                     let provider = machine.source.place.provider.clone();
-                    proven.insert(provider.clone());
                     let (labels, external) = (node.labels().clone(), machine.instance.external);
                     Some((provider, Backend { machine: machine.resource.id.clone(), labels, external }))
                 }
-                Whereabouts::Missing(claims) => {
-                    roster.doubted.extend(claims.iter().map(|(source, _)| source.place.provider.clone()));
-                    None
-                }
                 _ => None,
             };
-            let general = is_backend(&node) && cluster.rules.selector.matches(node.labels());
-            if general || (is_control_plane(&node) && !is_deleted(&*node)) {
+            let general = is_backend(node) && cluster.rules.selector.matches(node.labels());
+            if general || (is_control_plane(node) && !is_deleted(&**node)) {
                 roster.members.push(Member {
                     name: node.name_any(),
-                    provider_id: provider_id(&node).map(str::to_owned),
+                    provider_id: provider_id(node).map(str::to_owned),
                     home,
                     general,
                 });
             }
         }
-        roster.doubted.retain(|provider| !proven.contains(provider));
         roster
     }
 }

@@ -21,9 +21,8 @@ pub(super) struct Entry {
     /// How many to make. Their addresses are `NAME[0]`, `NAME[1]`, and so on.
     #[schemars(range(max = MAX_RESOURCES))]
     pub(super) count: Option<u32>,
-    /// Refuse to delete or replace it, even after its declaration is removed.
-    #[serde(default)]
-    pub(super) protect: bool,
+    /// Refuse to delete or replace it, even after this line or its declaration is removed. Only `false` lifts that.
+    pub(super) protect: Option<bool>,
     /// Resources to apply before this one, besides those that it refers to.
     #[serde(default)]
     pub(super) depends_on: Vec<String>,

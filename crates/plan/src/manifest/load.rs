@@ -167,12 +167,16 @@ impl Loader {
     }
 
     fn variables(&self, sources: &Sources, expander: &mut Expander<'_>) {
-        for name in self.overrides.keys().filter(|name| !sources.vars.contains_key(*name)) {
+        for (name, value) in self.overrides.iter().filter(|(name, _)| !sources.vars.contains_key(*name)) {
             let help = format!(
                 "declare it under `vars`, or {}",
                 suggest(name, sources.vars.keys().map(String::as_str))
             );
-            expander.errors.push(Location::whole("--var").error(format!("unknown variable `{name}`"), help));
+            // A secret in base64 that was given with no name ends in `=`, and reads as a name.
+            let is_named = !value.trim_matches('=').is_empty();
+            let message =
+                if is_named { format!("unknown variable `{name}`") } else { "unknown variable".to_owned() };
+            expander.errors.push(Location::whole("--var").error(message, help));
         }
         let mut vars = BTreeMap::new();
         for (name, source) in &sources.vars {
@@ -446,7 +450,8 @@ impl Block<'_> {
             secrets: scope.secrets.into(),
             has_templates: keeps,
             depends_on: scope.depends_on.into_iter().collect(),
-            protect: entry.protect,
+            protect: entry.protect == Some(true),
+            keeps_protection: entry.protect.is_none(),
             ignore_changes: entry.ignore_changes,
             moved_from,
         };

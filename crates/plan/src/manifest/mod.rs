@@ -99,6 +99,9 @@ pub struct Declared {
     has_templates: bool,
     pub(crate) depends_on: Vec<Address>,
     pub(crate) protect: bool,
+    /// Whether `protect` is left out, so that a protection stays as it is.
+    #[serde(default)]
+    keeps_protection: bool,
     pub(crate) ignore_changes: Vec<String>,
     pub(crate) moved_from: Option<Address>,
 }
@@ -170,6 +173,7 @@ impl Declared {
             has_templates: false,
             depends_on,
             protect,
+            keeps_protection: true,
             ignore_changes,
             moved_from,
         }
@@ -242,9 +246,9 @@ impl Declared {
         &self.ignore_changes
     }
 
-    /// Whether the resource must never be deleted or replaced.
-    pub fn protect(&self) -> bool {
-        self.protect
+    /// Whether the resource must never be deleted or replaced, given whether it `is_protected` now.
+    pub fn protects(&self, is_protected: bool) -> bool {
+        self.protect || (self.keeps_protection && is_protected)
     }
 }
 

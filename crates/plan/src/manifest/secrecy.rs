@@ -19,7 +19,8 @@ impl Manifest {
 }
 
 impl Declared {
-    pub(crate) fn secret(&self) -> SecretFields<'_> {
+    /// Which of its fields are secret, and which secrets went into them.
+    pub fn secret(&self) -> SecretFields<'_> {
         SecretFields { fields: &self.secret_fields, secrets: &self.secrets }
     }
 

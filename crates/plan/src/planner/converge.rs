@@ -1,28 +1,31 @@
 //! Plans one declared resource: create, update, replace, adopt, or nothing.
 
-use std::{borrow::Cow, collections::BTreeSet};
+use std::borrow::Cow;
 
 use drover_core::{
-    Action, Address, FieldChange, Kind, Mark, OnChange, Origin, Record, Resource, SecretFields, Spec,
-    Unfinished, diff,
-    value::{is_unknown, unknown},
+    Action, Address, FieldChange, Kind, Mark, OnChange, Origin, Record, Resource, Spec, Unfinished, diff,
+    ownership::Claim, value::unknown,
 };
 use serde_json::Value;
 
-use super::{Claim, Finding, Found, Listing, Located, Planner};
+use super::{
+    Finding, Found, Located, Planner,
+    guards::some_of,
+    shown::{marked_secret, shown},
+};
 use crate::{
-    Attributes, Change, Declared,
-    schedule::{ApplyJob, Grant, Job, Point, Strength},
+    Attributes, Declared,
+    schedule::{ApplyJob, Job, Point, Strength},
 };
 
 /// One declaration with its references resolved, and what stands behind it.
-struct Subject<'a, 'b> {
-    declared: &'a Declared,
-    kind: &'a dyn Kind,
-    spec: Spec,
-    located: &'b Located<'a>,
+pub(super) struct Subject<'a, 'b> {
+    pub(super) declared: &'a Declared,
+    pub(super) kind: &'a dyn Kind,
+    pub(super) spec: Spec,
+    pub(super) located: &'b Located<'a>,
     /// The declaration, with the secrets that its references bring in.
-    tainted: Cow<'a, Declared>,
+    pub(super) tainted: Cow<'a, Declared>,
     finding: Option<&'a Finding>,
 }
 
@@ -35,7 +38,7 @@ impl Subject<'_, '_> {
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn converge(&mut self, declared: &'a Declared, located: &Located<'a>) {
+    pub(super) fn converge(&mut self, declared: &'a Declared, located: &mut Located<'a>) {
         let address = &declared.address;
         let applied = || Point::Applied(address.clone());
         if address.index().is_some() {
@@ -62,17 +65,26 @@ impl<'a> Planner<'a> {
                 let marked = marked_secret(located, finding).filter(|name| spec.contains_key(*name));
                 marked.for_each(|name| _ = tainted.to_mut().secret_fields.insert(name.clone()));
             }
+            if !declared.protect && declared.protects(located.is_protected()) {
+                tainted.to_mut().protect = true;
+            }
             let inherited = self.referenced.contains_key(address).then(|| tainted.clone());
+            let incomparable = self.recall(declared, &spec, located);
             let subject = Subject { declared, kind: &**kind, spec, located, tainted, finding };
             self.check_unshared(&subject)?;
             let planned = match &located.found {
                 Found::Nothing(remark) => self.create(subject, remark.clone()),
-                Found::Resource(resource, claim) => self.existing(subject, resource, *claim),
+                Found::Resource(resource, claim) => self.existing(subject, resource, *claim, &incomparable),
                 Found::Unreachable(reason) => self.unreachable(subject, reason),
                 Found::Held(reason) => Err(self.passing(address, reason)),
                 Found::Disowned(Resource { id, .. }) => Err(format!(
-                    "{} {id} no longer carries this address's mark; add `adopt: {id}` to take it back, \
+                    "{} {id} no longer carries this address's mark, or no longer fits it; add `adopt: {id}` to take it back, \
                      or remove the declaration to let it go",
+                    declared.kind
+                )),
+                Found::Doubtful(Resource { id, name, .. }) => Err(format!(
+                    "{} `{name}` ({id}) carries its mark, and is either a copy or the original after a rename by hand; \
+                     add `adopt: {id}` if it is the original, or run `drover release {id}` if it is a copy",
                     declared.kind
                 )),
                 Found::Invalid(message, help) => self.reject(address, message.clone(), help),
@@ -102,6 +114,20 @@ impl<'a> Planner<'a> {
         declared
             .resolve_within(&self.expansion, kind, |target| self.attributes.get(target))
             .map_err(|problems| problems.iter().map(ToString::to_string).collect::<Vec<_>>().join(". "))
+    }
+
+    /// Takes from the mark what a resource was made from, if this store did not see that. Returns the fields that
+    /// cannot be compared.
+    fn recall(&self, declared: &Declared, spec: &Spec, located: &mut Located<'a>) -> Vec<String> {
+        let marker = self.catalog.marker(&located.record.provider, &located.record.kind);
+        let (Found::Resource(resource, _), Some(marker), Origin::Recovered) =
+            (&located.found, marker, located.record.baseline.origin)
+        else {
+            return Vec::new();
+        };
+        let mut incomparable = marker.recall(located.record.to_mut(), spec, resource);
+        incomparable.retain(|field| !declared.ignore_changes.contains(field));
+        incomparable
     }
 
     /// Whether a change to `declared` can go ahead.
@@ -138,6 +164,7 @@ impl<'a> Planner<'a> {
         }
         self.check_feasible(subject.declared)?;
         subject.check_creatable()?;
+        self.check_members(&subject)?;
         if subject.kind.schema().is_open() {
             self.propose(&subject.spec, subject.finding, None)?;
             let Declared { address, provider, kind, .. } = subject.declared;
@@ -145,17 +172,20 @@ impl<'a> Planner<'a> {
             self.order.order(cleared, Point::Applied(address.clone()), Strength::Tidy);
         }
         self.reserve_unique_values(&subject, None)?;
+        if subject.located.stored.is_none() {
+            self.check_no_namesake(subject.declared, subject.kind, &subject.spec)?;
+        }
         let record = subject.located.begin(Action::Create);
         let fields = subject
             .spec
             .iter()
             .map(|(name, value)| FieldChange::new(name.as_str(), Value::Null, value.clone()));
-        let protect = subject.declared.protect.then(|| FieldChange::new("protect", Value::Null, true));
+        let protect = subject.tainted.protect.then(|| FieldChange::new("protect", Value::Null, true));
         let fields = shown(fields.chain(protect).collect(), &subject);
         let change = self.announce(&record, Action::Create, None);
         (change.fields, change.reason) = (fields, remark);
-        self.note_sacrifices(&subject);
-        self.apply(&subject, Action::Create, record, None, None);
+        self.note_members(&subject);
+        self.apply(&subject, Action::Create, record, None);
         self.publish(&subject.declared.address, false, || Attributes::unborn(subject.spec));
         Ok(())
     }
@@ -165,6 +195,7 @@ impl<'a> Planner<'a> {
         subject: Subject<'a, '_>,
         resource: &'a Resource,
         claim: Claim,
+        incomparable: &[String],
     ) -> Result<(), String> {
         let Subject { declared, kind, located, .. } = subject;
         let (address, record) = (&declared.address, &located.record);
@@ -180,6 +211,8 @@ impl<'a> Planner<'a> {
                 record.kind, resource.id
             ));
         }
+        self.check_unrivalled(located, resource)?;
+        let finds_members = self.check_members(&subject)?;
         let place =
             [("provider", &record.provider, &declared.provider), ("kind", &record.kind, &declared.kind)];
         let moves = place.into_iter().filter(|(_, old, new)| old != new).map(|(key, old, new)| {
@@ -216,16 +249,18 @@ impl<'a> Planner<'a> {
         for warning in &resource.warnings {
             self.notice(address, warning.clone());
         }
-        let mark = Mark::new(&record.stack, address, declared.protect);
+        let protected = resource.mark.as_ref().is_some_and(Mark::protect);
         if changes.is_empty()
             && claim == Claim::Recorded
             && record.unfinished.is_none()
             && resource.incomplete.is_none()
             && located.former.is_none()
-            && resource.mark.as_ref() == Some(&mark)
+            && !finds_members
+            && protected == subject.tainted.protect
         {
             let mut fresh = Record::clone(record);
             subject.tainted.stamp(kind, &mut fresh, subject.spec.clone());
+            self.remark(&fresh, resource);
             if located.stored != Some(&fresh) {
                 self.schedule.remember.push(fresh);
             }
@@ -233,6 +268,9 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
 
+        if let Some(effect) = self.effect(&subject, resource, &changes, incomparable) {
+            self.check_take_over(located, resource, claim, &effect)?;
+        }
         self.check_feasible(declared)?;
         self.reserve_unique_values(&subject, Some(resource))?;
         // A replacement would make the other changes moot, but one that is refused never earns it.
@@ -240,13 +278,6 @@ impl<'a> Planner<'a> {
             .iter()
             .find(|change| change.forces_replacement && kind.refuse_change(change, resource).is_none());
         if let Some(forcing) = forcing {
-            if claim == Claim::Granted {
-                let message = format!(
-                    "adopting {} would replace it, since its `{}` differs",
-                    resource.id, forcing.path
-                );
-                self.reject(address, message, &format!("declare what `drover show {}` gives", resource.id))?;
-            }
             self.check_deletable(record, resource, &format!("replaced because `{}` changed", forcing.path))?;
             subject.check_creatable()?;
             self.replace(subject, resource, changes);
@@ -255,9 +286,47 @@ impl<'a> Planner<'a> {
         for cause in changes.iter().filter_map(|change| kind.refuse_change(change, resource)) {
             self.reject(address, format!("`{address}`: {cause}"), "")?;
         }
-        kind.caution(&changes).into_iter().for_each(|caution| self.notice(address, caution));
+        if let Some(loss) = kind.loses_data(&changes)
+            && self.mandate.is_some_and(|mandate| !mandate.may_lose_data(address))
+        {
+            return Err(format!("{loss}, which nobody has approved; apply to do that"));
+        }
+        if let Some(caution) = kind.caution(&changes) {
+            self.notice(address, caution);
+        }
         self.update(subject, resource, claim, changes);
         Ok(())
+    }
+
+    fn is_cut_off_create(&self, subject: &Subject<'a, '_>, resource: &Resource) -> bool {
+        let marker = self.catalog.marker(&subject.declared.provider, &subject.declared.kind);
+        marker.is_some_and(|marker| {
+            marker.is_cut_off_create(&subject.spec, &subject.tainted.secret_fields, resource)
+        })
+    }
+
+    /// What applying would do to `resource` besides writing its mark, in words that complete "it would".
+    fn effect(
+        &self,
+        subject: &Subject<'a, '_>,
+        resource: &Resource,
+        changes: &[FieldChange],
+        incomparable: &[String],
+    ) -> Option<String> {
+        let is_unchanged = changes.is_empty() || subject.finding.is_some_and(Finding::is_unchanged);
+        if let Some(forcing) = changes.iter().find(|change| change.forces_replacement) {
+            Some(format!("be replaced, since its `{}` differs", forcing.path))
+        } else if resource.mark.as_ref().is_some_and(Mark::protect) && !subject.tainted.protect {
+            Some("lose its protection".to_owned())
+        } else if !is_unchanged && !self.is_cut_off_create(subject, resource) {
+            let paths: Vec<String> = changes.iter().map(|change| format!("`{}`", change.path)).collect();
+            Some(format!("be changed in {}", some_of(&paths)))
+        } else {
+            let field = incomparable.first()?;
+            Some(format!(
+                "be taken to have the declared `{field}`, which only the token that made it can check"
+            ))
+        }
     }
 
     fn update(
@@ -271,10 +340,9 @@ impl<'a> Planner<'a> {
         let (address, record) = (&declared.address, &located.record);
         let action = if claim == Claim::Recorded { Action::Update } else { Action::Adopt };
         let protected = resource.mark.as_ref().is_some_and(Mark::protect);
+        let protect = subject.tainted.protect;
         let mut fields = changes.clone();
-        fields.extend(
-            (protected != declared.protect).then(|| FieldChange::new("protect", protected, declared.protect)),
-        );
+        fields.extend((protected != protect).then(|| FieldChange::new("protect", protected, protect)));
         let reason = match (&record.unfinished, &located.former, claim) {
             (_, Some(former), _) => Some(format!("moved from `{former}`")),
             (Some(Unfinished { action, .. }), ..) => Some(format!("an earlier {action} did not finish")),
@@ -282,9 +350,12 @@ impl<'a> Planner<'a> {
             _ => resource.incomplete.clone(),
         };
         let fields = shown(fields, &subject);
+        let loss = kind.loses_data(&changes);
         let change = self.announce(record, action, Some(resource));
-        (change.fields, change.reason) = (fields, reason);
-        self.note_sacrifices(&subject);
+        change.fields = fields;
+        change.destroys_data = loss.is_some();
+        change.reason = loss.or(reason);
+        self.note_members(&subject);
 
         self.publish(address, false, || {
             let mut attributes = Attributes::of(subject.spec.clone(), resource);
@@ -308,21 +379,12 @@ impl<'a> Planner<'a> {
             self.order.order(Point::UsersDeleted(own), Point::Applied(address.clone()), Strength::Tidy);
         }
         // What an interrupted run set going may still be changing the resource.
-        let in_motion = record.unfinished.is_some() || resource.busy.is_some() || claim == Claim::Marked;
-        let grant = (claim == Claim::Granted).then(|| Grant { mark: resource.mark.clone(), borrowed: false });
-        self.apply(&subject, action, located.begin(action), (!in_motion).then_some(changes), grant);
-    }
-
-    /// Adds to the latest change what it does to the members of a pool.
-    fn note_sacrifices(&mut self, subject: &Subject<'a, '_>) {
-        let Some(members) = self.world.members.get(&subject.declared.address) else { return };
-        let sacrifices = subject.kind.sacrifices(&subject.spec, &Vec::from_iter(members.iter().cloned()));
-        if let Some(change) = self.changes.last_mut() {
-            change.destroys_data |= sacrifices.is_some();
-            let found = (change.action == Action::Create)
-                .then(|| format!("it takes over the {} machines that carry its mark", members.len()));
-            change.reason = sacrifices.or(found).or(change.reason.take());
-        }
+        let in_motion = if located.is_unrecorded && !self.options.take_over {
+            self.is_cut_off_create(&subject, resource)
+        } else {
+            record.unfinished.is_some() || resource.busy.is_some() || claim == Claim::Marked
+        };
+        self.apply(&subject, action, located.begin(action), (!in_motion).then_some(changes));
     }
 
     fn replace(&mut self, subject: Subject<'a, '_>, resource: &Resource, changes: Vec<FieldChange>) {
@@ -349,7 +411,7 @@ impl<'a> Planner<'a> {
         let mut record =
             Record::new(stack, address.clone(), declared.provider.clone(), declared.kind.clone());
         record.unfinished = Some(Unfinished::new(Action::Replace, None, located.twins.clone()));
-        self.apply(&subject, Action::Replace, record, None, None);
+        self.apply(&subject, Action::Replace, record, None);
         self.publish(address, false, || Attributes::unborn(subject.spec));
     }
 
@@ -359,7 +421,6 @@ impl<'a> Planner<'a> {
         action: Action,
         record: Record,
         approved: Option<Vec<FieldChange>>,
-        grant: Option<Grant>,
     ) {
         let Subject { declared, kind, located, .. } = *subject;
         let used = self.referenced.get(&declared.address);
@@ -368,6 +429,7 @@ impl<'a> Planner<'a> {
             used.into_iter().flatten().filter(is_output).map(|name| (*name).to_owned()).collect();
         let referenced = used.is_some();
         let mut masked = declared.clone();
+        masked.protect = subject.tainted.protect;
         masked.secret_fields.clone_from(&subject.tainted.secret_fields);
         let job = ApplyJob {
             action,
@@ -375,9 +437,10 @@ impl<'a> Planner<'a> {
             record,
             vacates: located.vacates(),
             approved,
-            grant,
+            grant: if action == Action::Replace { None } else { located.grant() },
             needed_outputs,
             referenced,
+            keeps_data: self.changes.last().is_some_and(|change| !change.destroys_data),
             remedies: subject.finding.map(Finding::remedies).unwrap_or_default(),
         };
         self.order.put(Point::Applied(declared.address.clone()), Job::Apply(Box::new(job)));
@@ -395,113 +458,5 @@ impl<'a> Planner<'a> {
             self.schedule.known.extend(settled.then(|| (address.clone(), attributes.clone())));
             self.attributes.insert(address.clone(), attributes);
         }
-    }
-
-    /// Refuses a unique value that two declarations reach through references, where the loader cannot see it.
-    fn check_unshared(&mut self, subject: &Subject<'a, '_>) -> Result<(), String> {
-        let Declared { address, provider, kind, .. } = subject.declared;
-        for (field, value) in subject.kind.unique_values(&subject.spec) {
-            if let Some(other) = self.claims.insert((provider, kind, field.clone(), value.clone()), address) {
-                let message = format!("`{other}` and `{address}` both have `{value}` in `{field}`");
-                self.reject(address, message, "only one can")?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes sure that the names and IDs which `subject` wants are free, or will be in time.
-    fn reserve_unique_values(
-        &mut self,
-        subject: &Subject<'a, '_>,
-        own: Option<&Resource>,
-    ) -> Result<(), String> {
-        let Declared { address, provider, kind, .. } = subject.declared;
-        let world = self.world;
-        let holders = self.holders.entry((provider, kind)).or_insert_with(|| {
-            let resources = world.listing(provider, kind).into_iter().flat_map(Listing::resources);
-            resources
-                .flat_map(|one| subject.kind.unique_values(&one.spec).into_iter().map(move |key| (key, one)))
-                .collect()
-        });
-        let taken: Vec<(String, &Resource)> = (subject.kind.unique_values(&subject.spec).into_iter())
-            .filter(|(field, _)| own.is_none() || !subject.declared.ignore_changes.contains(field))
-            .filter_map(|key| Some((key.0.clone(), *holders.get(&key)?)))
-            .filter(|(_, holder)| Some(&holder.id) != own.map(|own| &own.id))
-            .collect();
-        for (field, holder) in taken {
-            let key = (provider.as_str(), kind.as_str(), holder.id.as_str());
-            let lets_go = |owner: &&Address| {
-                let had =
-                    world.records.get(owner).is_some_and(|record| record.baseline.spec.contains_key(&field));
-                let goes_back =
-                    had && subject.kind.schema().field(&field).is_some_and(|field| field.default.is_some());
-                self.declared.get(owner).is_none_or(|d| {
-                    (d.spec.contains_key(&field) || goes_back) && !d.ignore_changes.contains(&field)
-                })
-            };
-            let freed = match (self.doomed_strays.get(&key), self.owner(key).filter(lets_go)) {
-                (Some(position), _) => Point::Stray(*position),
-                (_, Some(owner)) if self.declared.contains_key(owner) => Point::Applied(owner.clone()),
-                (_, Some(owner)) => Point::Deleted(owner.clone()),
-                _ => {
-                    let (id, name) = (&holder.id, &holder.name);
-                    return Err(match &holder.mark {
-                        Some(mark) => format!(
-                            "its `{field}` is taken by {kind} `{name}` ({id}), which is `{}` in stack `{}`; choose another",
-                            mark.key(),
-                            mark.stack()
-                        ),
-                        None => format!(
-                            "its `{field}` is taken by {kind} `{name}` ({id}), which Drover does not manage and leaves \
-                             alone; choose another, or take that one over with `adopt: {id}`"
-                        ),
-                    });
-                }
-            };
-            self.order.order(freed, Point::Applied(address.clone()), Strength::Freed);
-        }
-        Ok(())
-    }
-}
-
-/// The fields that a plugin has marked as secret, now or before.
-fn marked_secret<'a>(
-    located: &'a Located<'_>,
-    finding: Option<&'a Finding>,
-) -> impl Iterator<Item = &'a String> {
-    let seen = if let Found::Resource(resource, _) = &located.found { &resource.secret[..] } else { &[] };
-    let foretold = finding.and_then(|finding| finding.forecast.as_ref()?.as_ref().ok());
-    foretold
-        .into_iter()
-        .flat_map(|forecast| &forecast.secret)
-        .chain(seen)
-        .chain(&located.record.secret_fields)
-}
-
-/// Changes as a plan may show them.
-fn shown(mut changes: Vec<FieldChange>, subject: &Subject<'_, '_>) -> Vec<FieldChange> {
-    let record = &subject.located.record;
-    let fields: BTreeSet<String> =
-        subject.tainted.secret_fields.union(&record.secret_fields).cloned().collect();
-    let secrets: BTreeSet<String> = subject.tainted.secrets.union(&record.secrets).cloned().collect();
-    let secret = SecretFields { fields: &fields, secrets: &secrets };
-    for change in &mut changes {
-        let hidden = fields.contains(change.path.field());
-        for value in [&mut change.old, &mut change.new] {
-            if hidden && !value.is_null() && !is_unknown(value) {
-                *value = secret.shown(subject.kind, change.path.field(), value);
-            }
-            spell_unknowns(value);
-        }
-    }
-    changes
-}
-
-fn spell_unknowns(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(spell_unknowns),
-        Value::Object(map) => map.values_mut().for_each(spell_unknowns),
-        other if is_unknown(other) => *other = Change::UNKNOWN.into(),
-        _ => {}
     }
 }

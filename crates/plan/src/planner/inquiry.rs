@@ -44,6 +44,10 @@ impl Finding {
         names.map(|name| (name.clone(), remedied.get(name).cloned().unwrap_or_default())).collect()
     }
 
+    pub(super) fn is_unchanged(&self) -> bool {
+        matches!(&self.forecast, Some(Ok(forecast)) if forecast.is_unchanged)
+    }
+
     pub(super) fn outputs(&self) -> Option<Spec> {
         self.forecast.as_ref()?.as_ref().ok()?.outputs.clone()
     }

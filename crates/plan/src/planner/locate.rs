@@ -1,27 +1,14 @@
-//! The ownership rules: which resource, if any, stands behind an address.
+//! Finds the resource behind each address: it puts the case to the judge of ownership, and words the answer.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-};
+use std::borrow::Cow;
 
 use drover_core::{
-    Action, Address, ErrorClass, Lookup, Mark, Origin, Record, Resource, Stack, Standing, Unfinished,
+    Action, Address, Baseline, ErrorClass, Lookup, Mark, Origin, Record, Resource, Unfinished,
+    ownership::{Case, Claim, Owner, Provenance, judge, provenance},
 };
 
-use super::{Listing, Observed};
-use crate::{Declared, Manifest, PlanOptions};
-
-/// How a resource came to count as an address's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Claim {
-    /// The store says so, and the mark agrees.
-    Recorded,
-    /// Only the mark says so.
-    Marked,
-    /// The manifest says `adopt`.
-    Granted,
-}
+use super::{Listing, World};
+use crate::{Declared, Grant};
 
 pub(super) enum Found<'a> {
     Resource(&'a Resource, Claim),
@@ -29,6 +16,8 @@ pub(super) enum Found<'a> {
     Nothing(Option<String>),
     /// The recorded resource exists but no longer carries our mark.
     Disowned(&'a Resource),
+    /// This one is a copy, or the original after an edit by hand.
+    Doubtful(&'a Resource),
     /// The recorded resource cannot be read.
     Unreachable(String),
     /// Acting would not be safe.
@@ -42,17 +31,49 @@ pub(super) struct Located<'a> {
     pub(super) record: Cow<'a, Record>,
     /// The record as it is stored, perhaps under a former address.
     pub(super) stored: Option<&'a Record>,
+    /// Whether the store has no record of what was found, or with nothing found, of the address.
+    pub(super) is_unrecorded: bool,
     pub(super) found: Found<'a>,
     /// The address that it moves from.
     pub(super) former: Option<Address>,
     /// The other resources that carry its mark.
     pub(super) twins: Vec<String>,
+    /// Those among them that are no copies.
+    pub(super) rivals: Vec<&'a Resource>,
 }
 
-impl Located<'_> {
+impl<'a> Located<'a> {
+    fn new(record: Cow<'a, Record>, stored: Option<&'a Record>, former: Option<Address>) -> Self {
+        Self {
+            record,
+            stored,
+            is_unrecorded: stored.is_none(),
+            found: Found::Nothing(None),
+            former,
+            twins: Vec::new(),
+            rivals: Vec::new(),
+        }
+    }
+
     /// The address under which the record is stored, if that is not the one that it will have.
     pub(super) fn vacates(&self) -> Option<Address> {
         self.stored.map(|stored| stored.address.clone()).filter(|stored| *stored != self.record.address)
+    }
+
+    /// Whether the record or the mark protects it now.
+    pub(super) fn is_protected(&self) -> bool {
+        let is_marked = matches!(self.found, Found::Resource(resource, _) if resource.mark.as_ref().is_some_and(Mark::protect));
+        self.record.protect || is_marked
+    }
+
+    /// Leave to write to a resource that only the manifest ties to the address.
+    pub(super) fn grant(&self) -> Option<Grant> {
+        match self.found {
+            Found::Resource(resource, Claim::Granted) => {
+                Some(Grant { mark: resource.mark.clone(), borrowed: false })
+            }
+            _ => None,
+        }
     }
 
     /// The record with `action` noted as begun. A write that an earlier run left open stays open.
@@ -65,118 +86,7 @@ impl Located<'_> {
     }
 }
 
-/// The records and listings, indexed.
-pub(super) struct World<'a> {
-    stack: &'a Stack,
-    observed: &'a Observed,
-    pub(super) records: BTreeMap<&'a Address, &'a Record>,
-    declared: HashSet<&'a Address>,
-    moved: HashSet<&'a Address>,
-    /// This stack's marked resources, by provider, kind and the mark's key.
-    pub(super) marked: BTreeMap<(&'a str, &'a str, &'a str), Vec<&'a Resource>>,
-    /// The records of all stacks, by provider, kind and ID. Where an ID was reused there may be several.
-    recorded_ids: HashMap<(&'a str, &'a str, &'a str), Vec<&'a Record>>,
-    /// The records whose move to a new address is unfinished, by provider, kind and ID.
-    movers: HashMap<(&'a str, &'a str, &'a str), &'a Record>,
-    /// The members of each pool, by their records or their marks.
-    pub(super) members: HashMap<Address, BTreeSet<Address>>,
-    /// Providers at which nothing may be done, and why.
-    suspect: HashMap<&'a str, String>,
-}
-
 impl<'a> World<'a> {
-    pub(super) fn new(
-        manifest: &'a Manifest,
-        all: &'a [Record],
-        observed: &'a Observed,
-        options: &PlanOptions,
-    ) -> Self {
-        let stack = &manifest.stack;
-        let (mut marked, mut members) = (BTreeMap::<_, Vec<_>>::new(), HashMap::<_, BTreeSet<_>>::new());
-        let ours = || all.iter().filter(|record| record.stack == *stack);
-        let mut enrol = |address: Address| {
-            address.keeper().map(|keeper| members.entry(keeper).or_default().insert(address))
-        };
-        ours().for_each(|record| _ = enrol(record.address.clone()));
-        for (provider, kinds) in observed {
-            for (kind, listing) in kinds {
-                for resource in listing.resources() {
-                    if let Some(mark) = resource.mark.as_ref().filter(|mark| mark.stack() == stack) {
-                        mark.address().map(&mut enrol);
-                        marked
-                            .entry((provider.as_str(), kind.as_str(), mark.key()))
-                            .or_default()
-                            .push(resource);
-                    }
-                }
-            }
-        }
-        let mut world = Self {
-            stack,
-            observed,
-            // A pool looks after its members.
-            records: ours().filter(|r| r.address.member().is_none()).map(|r| (&r.address, r)).collect(),
-            members,
-            declared: manifest.resources.iter().map(|declared| &declared.address).collect(),
-            moved: manifest.resources.iter().filter_map(|declared| declared.moved_from.as_ref()).collect(),
-            marked,
-            recorded_ids: HashMap::new(),
-            movers: (all.iter().filter(|r| r.unfinished.as_ref().is_some_and(|left| left.former.is_some())))
-                .filter_map(|r| Some(((&*r.provider, &*r.kind, r.id.as_deref()?), r)))
-                .collect(),
-            suspect: HashMap::new(),
-        };
-        for (id, record) in all.iter().filter_map(|record| Some((record.likely_id()?, record))) {
-            world.recorded_ids.entry((&record.provider, &record.kind, id)).or_default().push(record);
-        }
-        for (provider, listings) in
-            observed.iter().filter(|(provider, _)| !options.confirm_gone.contains(*provider))
-        {
-            world
-                .suspect
-                .extend(super::suspicion(provider, all, listings).map(|reason| (provider.as_str(), reason)));
-        }
-        world
-    }
-
-    pub(super) fn listing(&self, provider: &str, kind: &str) -> Option<&'a Listing> {
-        self.observed.get(provider)?.get(kind).map(|listing| &**listing)
-    }
-
-    pub(super) fn is_recorded(&self, provider: &str, kind: &str, id: &str) -> bool {
-        self.recorded_ids.contains_key(&(provider, kind, id))
-    }
-
-    /// This stack's record of an ID: if there are several, the one whose mark the resource carries.
-    pub(super) fn record_of(&self, key @ (provider, kind, id): (&str, &str, &str)) -> Option<&'a Record> {
-        let lookup = self.listing(provider, kind).map(|listing| listing.lookup(id));
-        let ours = self.recorded_ids.get(&key)?.iter().copied().filter(|record| record.stack == *self.stack);
-        ours.max_by_key(|record| matches!(lookup, Some(Lookup::Present(resource)) if record.owns(resource)))
-    }
-
-    /// The IDs of one kind that cannot be read and that no record accounts for. Any may carry our mark.
-    pub(super) fn blind_spots(&self, provider: &str, kind: &str) -> Vec<(&'a str, ErrorClass)> {
-        let unreadable = self.listing(provider, kind).into_iter().flat_map(Listing::unreadable);
-        unreadable
-            .filter(|(id, _)| !self.is_recorded(provider, kind, id))
-            .map(|(id, error)| (id, error.class))
-            .collect()
-    }
-
-    fn candidates(&self, record: &Record, former: Option<&Address>) -> Vec<&'a Resource> {
-        let keys: BTreeSet<String> =
-            [Some(&record.address), former].into_iter().flatten().map(Mark::key_of).collect();
-        let marked = |key: &String| self.marked.get(&(&record.provider, &record.kind, key)).cloned();
-        // In mid-move a resource still carries its old mark, but is the new address's.
-        let moving = |resource: &&Resource| {
-            let mover = self.movers.get(&(&*record.provider, &*record.kind, &*resource.id));
-            mover.is_some_and(|mover| {
-                mover.address != record.address && Some(&mover.address) != former && mover.owns(resource)
-            })
-        };
-        keys.iter().filter_map(marked).flatten().filter(|resource| !moving(resource)).collect()
-    }
-
     /// The address that `declared` moves from: the one that it names, or its own before `count`
     /// was added or removed.
     fn former(&self, declared: &Declared) -> Option<Address> {
@@ -218,7 +128,7 @@ impl<'a> World<'a> {
 
         if (&record.provider, &record.kind) != (&declared.provider, &declared.kind) {
             let renamed = |resource: &&Resource| Some(&resource.id) == record.id.as_ref();
-            if record.kind == declared.kind && self.candidates(&fresh(), former.as_ref()).iter().any(renamed)
+            if record.kind == declared.kind && self.marked_for(&fresh(), former.as_ref()).iter().any(renamed)
             {
                 // The same account under a new name.
                 record.to_mut().provider.clone_from(&declared.provider);
@@ -237,15 +147,17 @@ impl<'a> World<'a> {
     pub(super) fn nowhere(&self, declared: &Declared) -> Located<'a> {
         let Declared { address, provider, kind, .. } = declared.clone();
         let record = Cow::Owned(Record::new(self.stack.clone(), address, provider, kind));
-        Located { record, stored: None, found: Found::Nothing(None), former: None, twins: Vec::new() }
+        Located::new(record, None, None)
     }
 
     /// Finds the resource behind a record that is to be deleted.
     pub(super) fn recorded(&self, stored: &'a Record) -> Located<'a> {
         let former = stored.unfinished.as_ref().and_then(|unfinished| unfinished.former.clone());
         let mut located = self.locate(Cow::Borrowed(stored), Some(stored), former, None);
-        if matches!(located.found, Found::Resource(_, Claim::Marked)) {
-            // A copy of what was recorded. Nothing declares it, so it is a stray.
+        if let Found::Resource(resource, Claim::Marked) = located.found
+            && provenance(resource) != Some(Provenance::Original)
+        {
+            // It may be a copy of what was recorded. Nothing declares it, so it is a stray.
             located.found = Found::Nothing(Some("it is already gone".to_owned()));
         }
         located
@@ -258,39 +170,57 @@ impl<'a> World<'a> {
         former: Option<Address>,
         adopt: Option<&str>,
     ) -> Located<'a> {
-        let candidates = self.candidates(&record, former.as_ref());
-        let mut located = Located { record, stored, found: Found::Nothing(None), former, twins: Vec::new() };
-        located.found = self.judge(&located, &candidates, adopt);
+        let mut marked = self.marked_for(&record, former.as_ref());
+        marked.retain(|resource| {
+            provenance(resource) != Some(Provenance::Doubtful)
+                || !self.options.delete_strays.contains(&resource.id)
+        });
+        let mut located = Located::new(record, stored, former);
+        located.found = self.find(&mut located, &marked, adopt);
         let mut ours = None;
         match located.found {
             Found::Resource(resource, claim) => {
-                let same = located.record.id.as_ref() == Some(&resource.id)
-                    && located.record.fingerprint == resource.fingerprint;
-                if claim != Claim::Recorded && !same {
-                    let record = located.record.to_mut();
-                    record.baseline = Default::default();
-                    record.baseline.origin =
-                        if claim == Claim::Granted { Origin::Adopted } else { Origin::Recovered };
-                    record.unfinished = None;
-                }
-                if !same || located.record.name != resource.name {
-                    located.record.to_mut().bind(resource);
-                }
+                self.bind(&mut located, resource, claim);
                 ours = Some(&resource.id);
             }
-            Found::Nothing(_) if located.record.id.is_some() => {
+            Found::Nothing(_) | Found::Doubtful(_) if located.record.id.is_some() => {
                 let record = located.record.to_mut();
-                (record.id, record.unfinished) = (None, None);
+                record.unbind();
+                record.unfinished = None;
             }
             _ => {}
         }
         located.twins =
-            candidates.iter().filter(|twin| Some(&twin.id) != ours).map(|twin| twin.id.clone()).collect();
+            marked.iter().filter(|twin| Some(&twin.id) != ours).map(|twin| twin.id.clone()).collect();
         located
     }
 
-    fn judge(&self, located: &Located<'a>, candidates: &[&'a Resource], adopt: Option<&str>) -> Found<'a> {
-        let record = &located.record;
+    /// Ties the record to `resource`. What the record says of another resource does not hold for this one.
+    fn bind(&self, located: &mut Located<'a>, resource: &Resource, claim: Claim) {
+        let credentials = self.catalog.credentials(&located.record.provider);
+        let is_same = located.record.id.as_ref() == Some(&resource.id)
+            && located.record.fingerprint == resource.fingerprint;
+        located.is_unrecorded = claim == Claim::Marked || (claim == Claim::Granted && !is_same);
+        if located.is_unrecorded {
+            let record = located.record.to_mut();
+            record.unbind();
+            record.unfinished = None;
+            record.baseline = Baseline::default();
+            record.baseline.origin =
+                if claim == Claim::Granted { Origin::Adopted } else { Origin::Recovered };
+        } else if is_same && located.record.name == resource.name && located.record.was_seen_with(credentials)
+        {
+            return;
+        }
+        let record = located.record.to_mut();
+        record.bind(resource);
+        record.note_seen_with(credentials);
+    }
+
+    fn find(&self, located: &mut Located<'a>, marked: &[&'a Resource], adopt: Option<&str>) -> Found<'a> {
+        // A move makes the former address's mark ours too.
+        let moving = located.former.is_some().then(|| located.begin(Action::Update));
+        let record = moving.as_ref().unwrap_or(&located.record);
         let (provider, kind) = (record.provider.as_str(), record.kind.as_str());
         let Some(listing) = self.listing(provider, kind) else {
             let message = format!(
@@ -305,54 +235,53 @@ impl<'a> World<'a> {
         if let Some(reason) = self.suspect.get(provider) {
             return Found::Held(reason.clone());
         }
-        let mut remark = None;
-        if let Some(id) = record.likely_id() {
-            // A move makes the former address's mark ours too.
-            let moving = located.former.is_some().then(|| located.begin(Action::Update));
-            match moving.as_ref().unwrap_or(record).standing(listing.lookup(id)) {
-                Standing::Ours(resource) => return Found::Resource(resource, Claim::Recorded),
-                Standing::NotOurs(resource) if adopt == Some(id) => return self.grant(resource, record),
-                Standing::NotOurs(resource) => return Found::Disowned(resource),
-                // Held, so that the caller waits for it to settle and plans again.
-                Standing::Unknown(error) if error.class == ErrorClass::Busy => {
-                    return Found::Held(format!("{kind} {id} cannot be judged yet: {error}"));
-                }
-                Standing::Unknown(error) => {
-                    return Found::Unreachable(format!("{kind} {id} is unreachable: {error}"));
-                }
-                Standing::Gone if record.id.is_some() => remark = Some(format!("{kind} {id} is gone")),
-                Standing::Gone => {}
+        let granted = match adopt.map(|id| listing.lookup(id)) {
+            Some(Lookup::Present(resource)) => Some(resource),
+            _ => None,
+        };
+        let judgement = judge(Case {
+            record,
+            is_stored: located.stored.is_some(),
+            lookup: record.likely_id().map(|id| listing.lookup(id)),
+            marked,
+            granted: granted.as_slice(),
+        });
+        located.rivals = judgement.rivals;
+        let id = record.likely_id().unwrap_or_default();
+        match judgement.owner {
+            Owner::Found(resource, Claim::Granted) => self.grant(resource, record),
+            Owner::Found(resource, claim) => Found::Resource(resource, claim),
+            Owner::Disowned(resource) => Found::Disowned(resource),
+            Owner::Doubtful(resource) => Found::Doubtful(resource),
+            // Held, so that the caller waits for it to settle and plans again.
+            Owner::Unknown(error) if error.class == ErrorClass::Busy => {
+                Found::Held(format!("{kind} {id} cannot be judged yet: {error}"))
             }
-        }
-
-        let earlier_twins = record.unfinished.as_ref().map_or(&[][..], |unfinished| &unfinished.twins);
-        let mut candidates: Vec<&Resource> =
-            candidates.iter().copied().filter(|c| !earlier_twins.contains(&c.id)).collect();
-        if let Some(chosen) = candidates.iter().find(|candidate| Some(candidate.id.as_str()) == adopt) {
-            candidates = vec![chosen];
-        }
-        let awaited = located.stored.is_some() && record.id.is_none();
-        match (candidates.as_slice(), adopt) {
-            ([only], _) => Found::Resource(only, if awaited { Claim::Recorded } else { Claim::Marked }),
-            ([_, _, ..], _) => {
-                let ids: Vec<&str> = candidates.iter().map(|candidate| candidate.id.as_str()).collect();
+            Owner::Unknown(error) => Found::Unreachable(format!("{kind} {id} is unreachable: {error}")),
+            Owner::Ambiguous(several) => {
+                let ids: Vec<&str> = several.iter().map(|resource| resource.id.as_str()).collect();
                 Found::Held(format!(
                     "{kind} {} carry the same mark and none is recorded; name the right one with `adopt: ID`",
                     ids.join(" and ")
                 ))
             }
-            // The adopted resource is gone. Whatever has its ID now is not what the manifest meant.
-            ([], Some(id)) if record.id.as_deref() == Some(id) || awaited => Found::Nothing(remark),
-            ([], Some(id)) => match listing.lookup(id) {
-                Lookup::Present(resource) => self.grant(resource, record),
-                Lookup::Unknown(error) => Found::Held(format!("cannot adopt {kind} {id}: {error}")),
-                Lookup::Gone if located.stored.is_some() => Found::Nothing(remark),
-                Lookup::Gone => Found::Invalid(
-                    format!("`{}` adopts {kind} {id}, which does not exist at `{provider}`", record.address),
-                    "take the ID from `drover ls`, or remove `adopt` to create one".to_owned(),
-                ),
-            },
-            ([], None) => Found::Nothing(remark),
+            Owner::Nothing => Self::nothing(record, located.stored.is_some(), listing, adopt),
+        }
+    }
+
+    /// Nothing stands behind the address, which is a mistake if the manifest names what should.
+    fn nothing(record: &Record, is_stored: bool, listing: &Listing, adopt: Option<&str>) -> Found<'a> {
+        let (provider, kind) = (&record.provider, &record.kind);
+        let remark = record.id.as_ref().map(|id| format!("{kind} {id} is gone"));
+        let Some(id) = adopt else { return Found::Nothing(remark) };
+        match listing.lookup(id) {
+            _ if is_stored && record.id.as_deref().is_none_or(|own| own == id) => Found::Nothing(remark),
+            Lookup::Unknown(error) => Found::Held(format!("cannot adopt {kind} {id}: {error}")),
+            _ if is_stored => Found::Nothing(remark),
+            _ => Found::Invalid(
+                format!("`{}` adopts {kind} {id}, which does not exist at `{provider}`", record.address),
+                "take the ID from `drover ls`, or remove `adopt` to create one".to_owned(),
+            ),
         }
     }
 
@@ -361,8 +290,10 @@ impl<'a> World<'a> {
             let address = mark.address().filter(|address| *address != record.address);
             let recorded = address.as_ref().and_then(|address| self.records.get(address));
             let ours = recorded.map(|recorded| recorded.id.as_ref() == Some(&resource.id));
-            mark.stack() != self.stack
-                || ours.unwrap_or(address.is_some_and(|address| self.declared.contains(&address)))
+            // A copy belongs to nobody, whatever its mark says.
+            provenance(resource) != Some(Provenance::Copy)
+                && (mark.stack() != self.stack
+                    || ours.unwrap_or(address.is_some_and(|address| self.declared.contains(&address))))
         };
         match resource.mark.as_ref().filter(in_use) {
             Some(mark) => Found::Invalid(

@@ -1,24 +1,34 @@
 //! The planner: declared, recorded and observed in, a plan out.
 
 mod converge;
+mod guards;
 mod inquiry;
 mod locate;
+mod members;
 mod observed;
 mod release;
+mod remark;
 mod remove;
+mod shown;
+mod strays;
+mod unique;
 mod wait;
+mod world;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
-use drover_core::{Action, Address, ErrorClass, Record, Resource, Secret, SecretFields};
+use drover_core::{Action, Address, Record, Resource, Secret, SecretFields};
 
-use self::locate::{Claim, Found, Located, World};
 pub use self::{
     inquiry::{Finding, Question},
     observed::{Listing, Observed, suspicion},
+};
+use self::{
+    locate::{Found, Located},
+    world::World,
 };
 use crate::{
     Attributes, Catalog, Change, Declared, Diagnostic, Diagnostics, Held, Intent, Location, Mandate,
@@ -34,6 +44,8 @@ pub struct Recorded<'a> {
     pub serial: u64,
     /// Whether this stack's drift is being reverted.
     pub reverting: bool,
+    /// Whether the store comes from a backup, and this stack has not been applied from it since.
+    pub is_restored: bool,
     /// What the providers have said that they cannot do, and why.
     pub objections: &'a BTreeMap<Address, String>,
     /// The answers to earlier drafts' questions.
@@ -54,7 +66,7 @@ pub fn plan(
     catalog: &Catalog,
 ) -> (Result<Plan, Diagnostics>, Vec<Question>) {
     let Intent { manifest, options, .. } = intent;
-    let world = World::new(manifest, recorded.records, observed, options);
+    let world = World::new(manifest, recorded.records, observed, options, catalog);
     let mut planner = Planner::new(intent, recorded, &world, catalog);
     if !intent.release.is_empty() {
         intent.release.iter().for_each(|(provider, kind, id)| planner.release((provider, kind, id)));
@@ -74,15 +86,19 @@ pub fn plan(
     located.extend(manifest.resources.iter().filter(in_scope).map(|declared| {
         (declared, if is_read_only(declared) { world.nowhere(declared) } else { world.declared(declared) })
     }));
-    if !options.destroy {
-        planner.guard_against_blind_spots(&mut located);
-    }
+    planner.guard_against_blind_spots(&mut located);
     let carried: HashSet<&Address> =
         located.iter().filter_map(|(_, one)| Some(&one.stored?.address)).collect();
     let leftovers = world.records.values().filter(|record| !carried.contains(&record.address));
     let leftovers: Vec<Located<'_>> = leftovers.map(|record| world.recorded(record)).collect();
 
     located.iter().map(|(_, one)| one).chain(&leftovers).for_each(|one| planner.note_owner(one));
+    for (declared, one) in &located {
+        planner.find_members(declared, one);
+    }
+    for leftover in &leftovers {
+        planner.find_members(&Declared::recorded(&leftover.record), leftover);
+    }
     planner.strays();
     leftovers.iter().for_each(|leftover| planner.remove(leftover));
     // Unless it is a destroy, `located` has all of the manifest, in order.
@@ -90,15 +106,12 @@ pub fn plan(
         planner.position = position;
         if options.destroy {
             one.record.to_mut().depends_on.clone_from(&declared.depends_on);
-            if !matches!(one.found, Found::Resource(_, Claim::Granted) | Found::Invalid(..))
-                || one.stored.is_some()
-            {
-                planner.remove(one);
-            }
+            planner.destroy(declared, one);
         } else {
             planner.converge(declared, one);
         }
     }
+    planner.remark_members();
     let questions = std::mem::take(&mut planner.questions);
     (planner.finish(), questions)
 }
@@ -118,6 +131,7 @@ struct Planner<'a> {
     objections: &'a BTreeMap<Address, String>,
     findings: &'a BTreeMap<Address, Finding>,
     has_policies: bool,
+    is_restored: bool,
     questions: Vec<Question>,
     /// Where in the manifest the resource that is being planned is.
     position: usize,
@@ -126,9 +140,13 @@ struct Planner<'a> {
     referenced: HashMap<&'a Address, BTreeSet<&'a str>>,
     /// The address that each of our resources stands behind.
     owners: HashMap<(String, String, String), Address>,
+    /// The members that each pool has no record of, and would take over.
+    found_members: HashMap<Address, Vec<(Address, &'a Resource)>>,
     /// The strays that this plan deletes.
     doomed_strays: HashMap<Key<'a>, usize>,
     holders: HashMap<(&'a str, &'a str), Holders<'a>>,
+    /// The resources of each provider and kind, by name.
+    names: HashMap<(&'a str, &'a str), HashMap<&'a str, Vec<&'a Resource>>>,
     /// Who declares each unique value, by provider, kind, field and value.
     claims: HashMap<(&'a str, &'a str, String, String), &'a Address>,
     attributes: BTreeMap<Address, Attributes>,
@@ -160,13 +178,16 @@ impl<'a> Planner<'a> {
             objections: recorded.objections,
             findings: recorded.findings,
             has_policies: recorded.has_policies,
+            is_restored: recorded.is_restored,
             questions: Vec::new(),
             position: 0,
             declared: manifest.resources.iter().map(|declared| (&declared.address, declared)).collect(),
             referenced,
             owners: HashMap::new(),
+            found_members: HashMap::new(),
             doomed_strays: HashMap::new(),
             holders: HashMap::new(),
+            names: HashMap::new(),
             claims: HashMap::new(),
             attributes: BTreeMap::new(),
             expansion: crate::Expansion::of(manifest),
@@ -178,41 +199,6 @@ impl<'a> Planner<'a> {
             notices: Vec::new(),
             errors: Vec::new(),
             reverts_drift: None,
-        }
-    }
-
-    /// A resource that cannot be read may carry our mark. That matters only if the store has lost
-    /// track of some of the stack, which shows in marks that it does not know.
-    fn guard_against_blind_spots(&mut self, located: &mut [(&'a Declared, Located<'a>)]) {
-        let creates =
-            located.iter().filter(|(_, one)| one.stored.is_none() && matches!(one.found, Found::Nothing(_)));
-        let places: BTreeSet<(&str, &str)> =
-            creates.map(|(declared, _)| (&*declared.provider, &*declared.kind)).collect();
-        for (provider, kind) in places {
-            let blind = self.world.blind_spots(provider, kind);
-            if blind.is_empty() || self.options.confirm_gone.contains(provider) {
-                continue;
-            }
-            let ids: Vec<&str> = blind.iter().take(10).map(|(id, _)| *id).collect();
-            let unread = format!("{kind} {} at `{provider}` cannot be read", ids.join(", "));
-            let store_lost = located.iter().any(|(_, one)| {
-                one.stored.is_none() && matches!(one.found, Found::Resource(_, Claim::Marked))
-            });
-            if store_lost || blind.iter().any(|(_, class)| *class == ErrorClass::Busy) {
-                // Re-adoptions wait too: once recorded, they would no longer show that the store was lost.
-                for (_, one) in
-                    located.iter_mut().filter(|(d, one)| d.provider == provider && one.stored.is_none())
-                {
-                    one.found = Found::Held(format!(
-                        "{unread}, and may be this stack's; try again when it can, or pass `--confirm-gone {provider}`"
-                    ));
-                }
-            } else if self.world.records.is_empty() {
-                let message = format!(
-                    "{unread}. If this stack was applied before from another store, wait until it can"
-                );
-                self.notices.push(Notice { address: None, message });
-            }
         }
     }
 

@@ -1,11 +1,14 @@
 //! What the providers were seen to hold.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     sync::{Arc, LazyLock},
 };
 
-use drover_core::{ErrorClass, Lookup, Page, ProviderError, Record, Resource, Standing};
+use drover_core::{
+    Credentials, ErrorClass, Lookup, Mark, Page, ProviderError, Record, Resource, Stack,
+    ownership::{Evidence, Provenance, Sighting, provenance},
+};
 
 /// All that is known about one kind at one provider, by ID.
 #[derive(Debug, Clone, Default)]
@@ -75,27 +78,45 @@ impl Listing {
 /// Listings by provider, then by kind.
 pub type Observed = BTreeMap<String, BTreeMap<String, Arc<Listing>>>;
 
-/// Why nothing may be done at `provider`, if so: a token for the wrong project makes everything look deleted.
+/// Why nothing may be done for `stack` at `provider`, if so: a token for the wrong project makes everything look deleted.
 pub fn suspicion(
     provider: &str,
+    credentials: Option<&Credentials>,
+    stack: &Stack,
     records: &[Record],
     listings: &BTreeMap<String, Arc<Listing>>,
 ) -> Option<String> {
-    let mut count = 0;
-    for record in records.iter().filter(|record| record.provider == provider) {
-        let (Some(id), Some(listing)) = (&record.id, listings.get(&record.kind)) else { continue };
-        match record.standing(listing.lookup(id)) {
-            Standing::Ours(_) => return None,
-            // Other stacks' records are not looked up one by one, so unlisted has to do.
-            Standing::Unknown(_) if listing.covers(id) => return None,
-            _ if record.unfinished.is_some() => {}
-            _ => count += 1,
+    let sight = |record: &Record, has_successor: bool| {
+        let listing = listings.get(&record.kind)?;
+        let Some(id) = &record.id else { return record.sighting_of_create(listing.resources(), credentials) };
+        // Other stacks' records are not looked up one by one, so unlisted has to do.
+        let lookup = if listing.covers(id) { listing.lookup(id) } else { &Lookup::Gone };
+        record.sighting(lookup, has_successor, credentials)
+    };
+    let records = || records.iter().filter(|record| record.provider == provider);
+    if records().any(|record| record.stack == *stack && sight(record, false) == Some(Sighting::Present)) {
+        return None;
+    }
+
+    let mut made = HashSet::new();
+    for resource in listings.values().flat_map(|listing| listing.resources()) {
+        if let (Some(mark), Some(Provenance::Original | Provenance::Unproven)) =
+            (&resource.mark, provenance(resource))
+        {
+            made.insert((mark.stack(), mark.key().to_owned()));
         }
     }
-    (count >= 3).then(|| {
-        format!(
-            "all {count} resources recorded at `{provider}` are missing, as they would be with a token for \
-             another project; check its token and endpoint, or pass `--confirm-gone {provider}`"
-        )
-    })
+    // Another stack that was last seen with other credentials than this one says nothing about this one's account.
+    let credentials_used: HashSet<bool> = records()
+        .filter(|record| record.stack == *stack)
+        .map(|record| record.was_seen_with(credentials))
+        .collect();
+    let mut evidence = Evidence::default();
+    for record in records() {
+        if !credentials_used.is_empty() && !credentials_used.contains(&record.was_seen_with(credentials)) {
+            continue;
+        }
+        evidence.extend(sight(record, made.contains(&(&record.stack, Mark::key_of(&record.address)))));
+    }
+    evidence.suspicion(provider)
 }

@@ -1,25 +1,37 @@
 //! Plans releases: the mark and the record go, and the resource stays.
 
-use drover_core::{Action, Lookup, Mark, Record, Resource};
+use drover_core::{Action, Lookup, Mark, Record, Resource, Standing, ownership::Claim};
 
-use super::{Found, Key, Planner, remove::unrecorded};
+use super::{Found, Key, Planner, strays::unrecorded};
 use crate::schedule::{DeleteJob, Job, Point};
 
 impl Planner<'_> {
     pub(super) fn release(&mut self, key @ (provider, kind, id): Key<'_>) {
         let world = self.world;
-        if let Some(stored) = world.record_of(key) {
+        let lookup = world.listing(provider, kind).map(|listing| listing.lookup(id));
+        // A marked successor with the ID of a recorded resource is released in its own right.
+        let is_succeeded = |stored: &Record| match lookup {
+            Some(lookup @ Lookup::Present(resource)) => {
+                resource.mark.as_ref().is_some_and(|mark| mark.stack() == world.stack)
+                    && matches!(stored.standing(lookup), Standing::Gone)
+            }
+            _ => false,
+        };
+        if let Some(stored) = world.record_of(key).filter(|stored| !is_succeeded(stored)) {
             let located = world.recorded(stored);
             match located.found {
+                Found::Resource(_, Claim::Marked) | Found::Nothing(_) | Found::Doubtful(_) => {
+                    let mut record = located.begin(Action::Release);
+                    record.unbind();
+                    self.unmark(record, None, None)
+                }
                 Found::Resource(resource, _) | Found::Disowned(resource) => {
                     self.unmark(located.begin(Action::Release), Some(resource), None)
                 }
-                Found::Nothing(_) => self.unmark(located.begin(Action::Release), None, None),
                 // This only holds or refuses it.
                 _ => self.remove(&located),
             }
-        } else if let Some(Lookup::Present(resource)) =
-            world.listing(provider, kind).map(|listing| listing.lookup(id))
+        } else if let Some(Lookup::Present(resource)) = lookup
             && let Some(mark) = resource.mark.clone().filter(|mark| *mark.stack() == self.manifest.stack)
             && let Some(record) = unrecorded(key, resource, Action::Release)
         {
@@ -45,7 +57,9 @@ impl Planner<'_> {
         } else {
             Point::Deleted(record.address.clone())
         };
-        self.order
-            .put(point, Job::Delete(Box::new(DeleteJob { record, vacates: None, successor: None, stray })));
+        self.order.put(
+            point,
+            Job::Delete(Box::new(DeleteJob { record, vacates: None, successor: None, stray, grant: None })),
+        );
     }
 }

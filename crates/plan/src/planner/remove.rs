@@ -1,16 +1,51 @@
-//! Plans deletions: what is no longer declared, and strays.
+//! Plans the deletion of what is no longer declared.
 
-use std::collections::HashSet;
+use drover_core::{Action, Record, Resource, diff, ownership::Claim, value::is_known};
 
-use drover_core::{Action, Address, Record, Resource, Unfinished};
-
-use super::{Found, Key, Located, Planner};
+use super::{Found, Located, Planner};
 use crate::{
-    Location, Notice,
+    Declared,
     schedule::{DeleteJob, Job, Point, Strength},
 };
 
 impl Planner<'_> {
+    /// Plans the part of a destroy for a declaration that has no record under its address.
+    pub(super) fn destroy(&mut self, declared: &Declared, located: &Located<'_>) {
+        match located.found {
+            Found::Invalid(..) if located.stored.is_none() => {}
+            // `adopt` stays in a manifest long after its ID has gone to someone else.
+            Found::Resource(resource, Claim::Granted)
+                if located.is_unrecorded && !self.is_as(declared, located, resource) =>
+            {
+                let Resource { id, name, .. } = resource;
+                let message = format!(
+                    "{} `{name}` ({id}) was never adopted and is not as declared, so it is left alone",
+                    declared.kind
+                );
+                self.notice(&declared.address, message);
+            }
+            Found::Nothing(_) if self.found_members.contains_key(&declared.address) => {
+                if let Err(reason) = self.delete_members(declared) {
+                    self.hold(Point::Deleted(declared.address.clone()), &declared.address, reason);
+                }
+            }
+            _ => self.remove(located),
+        }
+    }
+
+    /// Whether `resource` matches `declared`, as far as that can be told without its references.
+    fn is_as(&self, declared: &Declared, located: &Located<'_>, resource: &Resource) -> bool {
+        let Some(kind) = self.catalog.kind(&declared.provider, &declared.kind) else { return false };
+        let changes = diff(
+            &**kind,
+            &declared.spec.to_spec(),
+            &located.record.baseline,
+            &declared.ignore_changes,
+            resource,
+        );
+        !changes.iter().any(|change| is_known(&change.new))
+    }
+
     /// Plans the end of a record: the deletion of its resource, or the rest of a release that was cut off.
     pub(super) fn remove(&mut self, located: &Located<'_>) {
         let record = &located.record;
@@ -21,19 +56,7 @@ impl Planner<'_> {
                 self.unmark(located.begin(Action::Release), Some(resource), None);
                 Ok(())
             }
-            Found::Resource(resource, _) => self.check_deletable(record, resource, "deleted").map(|()| {
-                self.delete(located, None);
-                for held in [address.clone(), address.with_index(None)] {
-                    self.order.order(
-                        Point::UsersUpdated(held),
-                        Point::Deleted(address.clone()),
-                        Strength::LetGo,
-                    );
-                }
-                let members = self.world.members.get(address).map(|members| members.len());
-                self.announce(record, Action::Delete, Some(resource)).reason =
-                    members.map(|count| format!("it deletes all its machines: {count}"));
-            }),
+            Found::Resource(resource, claim) => self.delete_for_good(located, resource, *claim),
             Found::Nothing(Some(remark))
                 if self.mandate.is_some()
                     && located.stored.is_some_and(|stored| stored.unfinished.is_none()) =>
@@ -45,6 +68,11 @@ impl Planner<'_> {
                 if let Some(remark) = remark {
                     self.notice(address, format!("{remark}, so only its record is dropped"));
                 }
+                Ok(())
+            }
+            // It is reported as a stray.
+            Found::Doubtful(_) => {
+                self.schedule.forget.extend(located.stored.cloned());
                 Ok(())
             }
             Found::Disowned(resource) => {
@@ -67,6 +95,27 @@ impl Planner<'_> {
         }
     }
 
+    fn delete_for_good(
+        &mut self,
+        located: &Located<'_>,
+        resource: &Resource,
+        claim: Claim,
+    ) -> Result<(), String> {
+        let (record, address) = (&located.record, &located.record.address);
+        self.check_deletable(record, resource, "deleted")?;
+        self.check_take_over(located, resource, claim, "be deleted")?;
+        self.check_unrivalled(located, resource)?;
+        self.take_members(address, Some("be deleted"))?;
+        self.delete(located, None);
+        for held in [address.clone(), address.with_index(None)] {
+            self.order.order(Point::UsersUpdated(held), Point::Deleted(address.clone()), Strength::LetGo);
+        }
+        let members = self.members_of(address).len();
+        self.announce(record, Action::Delete, Some(resource)).reason =
+            (members > 0).then(|| format!("it deletes all its machines: {members}"));
+        Ok(())
+    }
+
     /// Schedules the deletion of a record's resource, for good or ahead of the job `successor`.
     pub(super) fn delete(&mut self, located: &Located<'_>, successor: Option<usize>) {
         let record = located.begin(if successor.is_some() { Action::Replace } else { Action::Delete });
@@ -79,7 +128,13 @@ impl Planner<'_> {
         }
         self.order.put(
             point,
-            Job::Delete(Box::new(DeleteJob { record, vacates: located.vacates(), successor, stray: None })),
+            Job::Delete(Box::new(DeleteJob {
+                record,
+                vacates: located.vacates(),
+                successor,
+                stray: None,
+                grant: located.grant(),
+            })),
         );
     }
 
@@ -114,99 +169,4 @@ impl Planner<'_> {
             None => Ok(()),
         }
     }
-
-    /// Reports what carries this stack's mark but stands behind no address, and deletes those asked for.
-    pub(super) fn strays(&mut self) {
-        let (world, mut matched) = (self.world, HashSet::new());
-        // Two providers may be one account, which shows the same resource twice.
-        let ours: HashSet<(String, String, String)> = self
-            .owners
-            .iter()
-            .map(|((_, kind, id), at)| (kind.clone(), id.clone(), drover_core::Mark::key_of(at)))
-            .collect();
-        for (&(provider, kind, key), resources) in &world.marked {
-            for resource in resources {
-                let (id, name) = (&resource.id, &resource.name);
-                let seen_twice = ours.contains(&(kind.to_owned(), id.clone(), key.to_owned()));
-                let Some(mark) = resource.mark.clone() else { continue };
-                if seen_twice || self.owner((provider, kind, id)).is_some() {
-                    continue;
-                }
-                let keeper = mark.address().and_then(|address| address.keeper());
-                let [recorded, declared] = [
-                    keeper.as_ref().is_some_and(|keeper| world.records.contains_key(keeper)),
-                    keeper.as_ref().is_some_and(|keeper| self.declared.contains_key(keeper)),
-                ];
-                if recorded || (declared && !self.options.destroy) {
-                    continue;
-                }
-                let what = format!("{kind} `{name}` ({id}) at `{provider}`");
-                let Some(record) = unrecorded((provider, kind, id), resource, Action::Delete) else {
-                    continue;
-                };
-                let approved = self.mandate.is_none_or(|mandate| mandate.may_delete(&record.address, id));
-                let Some(asked) = [id, name]
-                    .into_iter()
-                    .find(|word| approved && (declared || self.options.delete_strays.contains(*word)))
-                else {
-                    let message = format!(
-                        "{what} is a stray: it carries the mark of `{key}`, but is not that resource of this stack. \
-                         It is left alone; `--delete-stray {id}` deletes it"
-                    );
-                    self.notices.push(Notice { address: None, message });
-                    continue;
-                };
-                let flag = Location::whole(format!("--delete-stray {asked}"));
-                if !matched.insert(asked) {
-                    self.errors.push(
-                        flag.error("more than one stray answers to this", "use the ID, or the name, of one"),
-                    );
-                }
-                let refusal = self.catalog.kind(provider, kind).and_then(|kind| kind.refuse_delete(resource));
-                let shielded =
-                    keeper.and_then(|keeper| self.declared.get(&keeper)).is_some_and(|pool| pool.protect);
-                if let Some(cause) =
-                    refusal.or((mark.protect() || shielded).then(|| "its mark protects it".to_owned()))
-                {
-                    let help = format!(
-                        "declare it with `adopt: {id}`, lift the protection, then remove the declaration"
-                    );
-                    self.errors.push(flag.error(format!("{what} cannot be deleted: {cause}"), help));
-                }
-                self.announce(&record, Action::Delete, Some(resource)).reason = Some(
-                    if declared { "its pool has no record, so it is not drained" } else { "a stray" }
-                        .to_owned(),
-                );
-                let position = self.doomed_strays.len();
-                self.doomed_strays.insert((provider, kind, id), position);
-                let job = DeleteJob { record, vacates: None, successor: None, stray: Some(mark) };
-                self.order.put(Point::Stray(position), Job::Delete(Box::new(job)));
-            }
-        }
-        for asked in self
-            .options
-            .delete_strays
-            .iter()
-            .filter(|asked| !matched.contains(asked) && self.mandate.is_none())
-        {
-            let flag = Location::whole(format!("--delete-stray {asked}"));
-            self.errors.push(
-                flag.error("this stack has no stray with that name or ID", "`drover plan` lists its strays"),
-            );
-        }
-    }
-}
-
-/// A record for a marked resource that the store does not know, to be used for `action` and never stored.
-pub(super) fn unrecorded(
-    (provider, kind, _): Key<'_>,
-    resource: &Resource,
-    action: Action,
-) -> Option<Record> {
-    let mark = resource.mark.as_ref()?;
-    let address = mark.address().or_else(|| mark.key().replace('.', "-").parse::<Address>().ok())?;
-    let mut record = Record::new(mark.stack().clone(), address, provider.to_owned(), kind.to_owned());
-    record.bind(resource);
-    record.unfinished = Some(Unfinished::new(action, None, Vec::new()));
-    Some(record)
 }

@@ -12,6 +12,7 @@ mod upkeep;
 
 use drover_core::{
     Address, Operation, Stack,
+    ownership::Claim,
     scheduler::{Cluster, Node, NodeOrder, Pending},
 };
 
@@ -22,7 +23,7 @@ pub(crate) use self::{
     upkeep::SOURCE_PAUSE,
 };
 use crate::{
-    census::{Census, Claim},
+    census::Census,
     spec::Pool,
     state::{Fate, Memory, State},
 };

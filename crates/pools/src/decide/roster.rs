@@ -2,6 +2,7 @@
 
 use drover_core::{
     Address,
+    ownership::Claim,
     scheduler::{Node, NodeState},
 };
 use schemars::JsonSchema;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::View;
 use crate::{
-    census::{Claim, Machine, Presence},
+    census::{Machine, Presence},
     spec::Nomad,
     state::{Stage, State},
 };

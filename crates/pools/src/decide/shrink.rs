@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 
 use drover_core::{
     Action,
+    ownership::Claim,
     scheduler::{Node, Room},
 };
 
 use super::{Member, Order, Phase, Round, fit::Remainder, grow::percent, machines};
 use crate::{
-    census::{Claim, Presence},
+    census::Presence,
     spec::Strategy,
     state::{Fate, Stage, Why},
 };

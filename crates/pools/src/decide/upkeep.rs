@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use drover_core::{
     Action, Address,
+    ownership::Claim,
     scheduler::{Attributes, Room},
 };
 
 use super::{Member, Order, Phase, Round};
 use crate::{
-    census::{Claim, Presence, digest_of, is_taken_over},
-    state::{Profile, Why},
+    census::{Presence, is_taken_over},
+    state::{Fate, Profile, Why},
 };
 
 /// The first pause before a source that has failed is tried again.
@@ -23,6 +24,13 @@ impl<'a> Round<'a, '_> {
             && !self.memory.members.get(member.address()).is_some_and(|setback| setback.holds(self.view.now))
     }
 
+    /// Whether it goes on with the create of a member that it has found stopped, rather than only recording it.
+    fn completes(&self, member: &Member<'_>) -> bool {
+        let (machine, pool) = (member.machine, self.view.pool);
+        let may_be_cut_off = !machine.is_finished && !machine.outdated && !is_taken_over(member.address());
+        may_be_cut_off && self.view.fate == Fate::Keep && !pool.is_idle() && !pool.never_replace
+    }
+
     /// What even a paused pool does, since it writes nothing to a machine.
     pub(super) fn keep_books(&mut self) {
         let (now, members) = (self.view.now, self.members.clone());
@@ -31,6 +39,9 @@ impl<'a> Round<'a, '_> {
                 (member.address().clone(), self.state.departures.contains_key(member.address()));
             match (member.machine.claim, member.machine.presence) {
                 (Claim::Marked, Presence::Running) => self.decision.orders.push(Order::Enrol(address)),
+                (Claim::Marked, Presence::Stopped) if !self.completes(member) => {
+                    self.decision.orders.push(Order::Enrol(address))
+                }
                 (_, Presence::Disowned) => {
                     if !leaving {
                         self.because(format!(
@@ -78,11 +89,12 @@ impl<'a> Round<'a, '_> {
     fn learn_profiles(&mut self) {
         let digests: Vec<String> = self.view.pool.sources.iter().map(|source| source.digest()).collect();
         self.state.profiles.retain(|digest, _| digests.contains(digest));
-        for digest in digests {
-            let made = self
-                .members
-                .iter()
-                .filter(|member| member.phase == Phase::Ready && digest_of(member.address()) == digest);
+        for (source, digest) in digests.into_iter().enumerate() {
+            let made = self.members.iter().filter(|member| {
+                member.phase == Phase::Ready
+                    && member.machine.source == Some(source)
+                    && !member.machine.outdated
+            });
             let nodes =
                 made.filter(|member| !is_taken_over(member.address())).filter_map(|member| member.node);
             let Some(node) = nodes.max_by_key(|node| node.seniority) else { continue };
@@ -132,11 +144,7 @@ impl<'a> Round<'a, '_> {
                         self.state.size = self.state.size.max(self.active() as u32);
                     }
                 }
-                (Claim::Marked, Presence::Stopped, _)
-                    if machine.outdated || is_taken_over(&address) || pool.never_replace =>
-                {
-                    self.decision.orders.push(Order::Enrol(address))
-                }
+                (Claim::Marked, Presence::Stopped, _) if !self.completes(member) => {}
                 (Claim::Marked, Presence::Stopped, _) | (_, Presence::Making, _) => {
                     self.decision.orders.push(Order::Complete(address))
                 }
@@ -178,10 +186,6 @@ impl<'a> Round<'a, '_> {
                 None => {}
             }
         }
-        let unrecorded = self.members.iter().filter(|member| {
-            member.machine.claim == Claim::Marked && member.machine.presence == Presence::Stopped
-        });
-        self.decision.orders.extend(unrecorded.map(|member| Order::Enrol(member.address().clone())));
         self.members.retain(|member| member.machine.claim != Claim::Granted);
     }
 }

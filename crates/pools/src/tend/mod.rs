@@ -192,6 +192,7 @@ impl Tender {
             entry.state.grown = entry.state.grown.min(now.saturating_sub(pool.scale_out_cooldown()));
         }
         let census = census::take(desk, &entry, pool, &tended.underway, &tended.memory.confirmed).await?;
+        census.note_tags(&mut entry.state.tags);
         let view = View {
             stack: &stored.stack,
             pool,
@@ -214,8 +215,8 @@ impl Tender {
             Dispatch { desk, entry: &entry, pool, census: &census, snapshot: &snapshot, named: Vec::new() };
         let lines =
             decision.journal.drain(..).map(|(operation, line)| Write::Journal(Box::new(operation), line));
-        let writes: Vec<Write> =
-            lines.chain(decision.orders.iter().filter_map(|order| dispatch.write(order))).collect();
+        let mut writes = dispatch.refresh_records();
+        writes.extend(lines.chain(decision.orders.iter().filter_map(|order| dispatch.write(order))));
         let dissolved = entry.fate != Fate::Keep && decision.settled;
         if entry != stored || !writes.is_empty() || dissolved {
             book::save(desk, &entry, !dissolved, writes).await?;

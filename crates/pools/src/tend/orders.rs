@@ -3,6 +3,7 @@
 use drover_actors::{Desk, Errand};
 use drover_core::{
     Action, Address, ErrorClass, ProviderError, Record,
+    ownership::Claim,
     scheduler::{NodeOrder, Room},
 };
 use drover_store::{Snapshot, Write};
@@ -10,7 +11,7 @@ use futures_util::{FutureExt, future::LocalBoxFuture};
 
 use super::survey;
 use crate::{
-    census::{self, Census, Claim, Presence},
+    census::{self, Census, Presence},
     decide::{Order, is_node_of, is_vacated},
     spec::{Pool, member_secret_fields},
     state::Entry,
@@ -56,18 +57,43 @@ impl Dispatch<'_> {
     /// Gives `record` its source's template, with the pool's secrets where they went.
     fn declare(&self, record: &mut Record, source: usize, name: &str) {
         record.baseline.spec = census::template(self.desk, self.pool, source, name);
-        let own = self
-            .snapshot
-            .records
-            .iter()
-            .find(|own| (&own.stack, &own.address) == (&self.entry.stack, &self.entry.address));
-        record.secrets = own.map(|own| own.secrets.clone()).unwrap_or_default();
+        self.add_secrets(record, self.own_record());
+    }
+
+    fn own_record(&self) -> Option<&Record> {
+        let mut records = self.snapshot.records.iter();
+        records.find(|own| (&own.stack, &own.address) == (&self.entry.stack, &self.entry.address))
+    }
+
+    /// Notes in a member's `record` where the secrets of its pool, whose record is `own`, went.
+    fn add_secrets(&self, record: &mut Record, own: Option<&Record>) {
+        record.secrets.extend(own.into_iter().flat_map(|own| &own.secrets).cloned());
         let catalog = self.desk.catalog();
         if let Some(kind) = catalog.kind(&record.provider, &record.kind) {
             let name_field = kind.machines().map_or("name", |machines| machines.name_field());
-            record.secret_fields =
-                member_secret_fields(own, kind.schema(), name_field, &record.baseline.spec);
+            let fields = member_secret_fields(own, kind.schema(), name_field, &record.baseline.spec);
+            record.secret_fields.extend(fields);
         }
+    }
+
+    /// Brings up to date the records of members that were last seen with other credentials, or that do not know of all
+    /// of the pool's secrets.
+    pub(super) fn refresh_records(&self) -> Vec<Write> {
+        let (catalog, own, mut writes) = (self.desk.catalog(), self.own_record(), Vec::new());
+        for machine in &self.census.machines {
+            let (record, credentials) = (&machine.record, catalog.credentials(&machine.record.provider));
+            let is_seen = matches!(machine.presence, Presence::Running | Presence::Stopped);
+            let is_settled = machine.claim == Claim::Recorded && !machine.busy && record.unfinished.is_none();
+            let lacks_secrets =
+                !machine.outdated && own.is_some_and(|own| !own.secrets.is_subset(&record.secrets));
+            if is_seen && is_settled && (lacks_secrets || !record.was_seen_with(credentials)) {
+                let mut fresh = record.clone();
+                fresh.note_seen_with(credentials);
+                self.add_secrets(&mut fresh, own);
+                writes.push(Write::Record(Box::new(fresh)));
+            }
+        }
+        writes
     }
 
     /// The orders that only change the records, which go into the round's own commit.
@@ -180,14 +206,9 @@ impl Dispatch<'_> {
     }
 
     fn name(&self, address: &Address) -> String {
-        let own =
-            self.entry.address.to_string().to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let prefix = self.pool.name.as_deref().unwrap_or(own.trim_matches('-'));
-        let Some(digits) = self.pool.hex_digits else {
-            return format!(
-                "{prefix}-{}",
-                address.member().and_then(|id| id.split('-').next()).unwrap_or_default()
-            );
+        let name = census::member_name(self.pool.name.as_deref(), address);
+        let (Some(digits), Some((prefix, _))) = (self.pool.hex_digits, name.rsplit_once('-')) else {
+            return name;
         };
         let random =
             || format!("{prefix}-{}", &format!("{:032x}", fastrand::u128(..))[..digits.clamp(1, 32)]);
@@ -199,7 +220,7 @@ impl Dispatch<'_> {
 
     fn create(&mut self, at: usize) -> Option<Task> {
         let (desk, source) = (self.desk.clone(), self.pool.sources[at].clone());
-        let address = census::new_address(&self.entry.address, &source.digest())?;
+        let address = census::new_address(&self.entry.address, &self.census.taggings[at].tag)?;
         let mut record = Record::new(
             self.entry.stack.clone(),
             address.clone(),

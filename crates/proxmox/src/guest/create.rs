@@ -65,6 +65,7 @@ impl GuestKind {
         };
         let wanted = spec.get("vmid").and_then(number).or_else(|| claim?.parse().ok());
         let vmid = self.cluster.reserve(wanted).await?;
+        let mark = &mark.clone().for_id(&vmid.to_string());
         let step = match source {
             Some(source) => self.clone_step(spec, mark, vmid, &source),
             None => self.unpack_step(spec, mark, vmid)?,

@@ -48,6 +48,7 @@ impl GuestKind {
         // A container has no UUID. Its MAC addresses are the nearest thing.
         let macs: Vec<&str> =
             resource.spec.values().filter_map(|field| field[self.sort.mac_key()].as_str()).collect();
+        resource.fingerprint_is_editable = uuid.is_none();
         resource.fingerprint =
             uuid.unwrap_or_else(|| if macs.is_empty() { resource.name.clone() } else { macs.join(",") });
         resource.private = json!({"config": config, "highly_available": guest.highly_available});

@@ -60,6 +60,21 @@ impl Cluster {
         kept.map(copy).collect()
     }
 
+    /// Restores a backup of `from` as `vmid`, and starts it. It keeps its addresses and its UUID, unless `unique`.
+    pub(super) fn restore(&mut self, vmid: u32, from: u32, unique: bool) -> Option<()> {
+        let original = self.guests.get(&from)?;
+        let (node, is_vm, backup) = (original.node.clone(), original.is_vm, original.config.clone());
+        let mut config = self.copy(&backup, is_vm, (from, vmid), None);
+        config.remove("lock");
+        if !unique {
+            config.extend(backup.into_iter().filter(|(key, _)| key == "smbios1" || key.starts_with("net")));
+        }
+        let started = Some(Instant::now());
+        let guest = Guest { node, is_vm, booted_with: config.clone(), config, started, ..Guest::default() };
+        self.guests.insert(vmid, guest);
+        Some(())
+    }
+
     pub(super) fn clone_guest(&mut self, source: u32, mut params: Params, faults: &mut Faults) -> Outcome {
         let original = &self.guests[&source];
         let (node, vm, config) = (original.node.clone(), original.is_vm, original.config.clone());

@@ -114,6 +114,12 @@ enum Command {
         vm: bool,
         copy_of: Option<u32>,
     },
+    Restore {
+        vmid: u32,
+        from: u32,
+        #[serde(default)]
+        unique: bool,
+    },
     Remove {
         vmid: u32,
     },
@@ -362,7 +368,7 @@ impl Api for Cluster {
             Command::Blind { on } => self.blind = on,
             Command::NodeMemory { mib } => self.memory = mib.min(1 << 30),
             Command::ExpireTickets => self.tickets.clear(),
-            Command::Add { vmid, .. } if self.guests.contains_key(&vmid) => {
+            Command::Add { vmid, .. } | Command::Restore { vmid, .. } if self.guests.contains_key(&vmid) => {
                 return Err("the ID is taken".into());
             }
             Command::Add { vmid, vm, copy_of } => {
@@ -378,6 +384,7 @@ impl Api for Cluster {
                     guest.config.extend(notes.map(|notes| ("description".to_owned(), notes)))
                 });
             }
+            Command::Restore { vmid, from, unique } => self.restore(vmid, from, unique).ok_or(missing)?,
             Command::Edit { vmid, config } => {
                 self.guests.get_mut(&vmid).ok_or(missing)?.config.extend(config)
             }

@@ -18,7 +18,7 @@ impl Operation<'_> {
         let message = self.run.services.bus.scrub(message);
         tracing::info!("{message}");
         let mut writes = vec![Write::Journal(Box::new(entry.clone()), message)];
-        if !matches!(self.title, Title::Stray(_) | Title::Borrowed) {
+        if !matches!(self.title, Title::Stray(_) | Title::Borrowed | Title::Remark) {
             let forget =
                 |address: &drover_core::Address| Write::Forget(record.stack.clone(), address.clone());
             writes.extend(former.as_ref().map(forget));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use drover_core::{Action, ErrorClass, Kind, Lookup, Page, Probe, ProviderError, Record, Resource, Standing};
+use drover_core::{Action, ErrorClass, Kind, Lookup, Probe, ProviderError, Resource, Standing};
 
 use super::{FRESH, Operation, Stop};
 use crate::executor::premise::DISOWNED;
@@ -14,16 +14,9 @@ pub(in crate::executor) fn in_flight(kind: &dyn Kind) -> Duration {
     Duration::from_secs(if kind.schema().is_open() { 0 } else { 10 })
 }
 
-/// The resources in `found` that may be the result of `record`'s create.
-pub(in crate::executor) fn candidates<'a>(
-    record: &'a Record,
-    found: &'a Page,
-) -> impl Iterator<Item = &'a Resource> {
-    let twins = record.unfinished.as_ref().map_or(&[][..], |unfinished| &unfinished.twins);
-    let mark = record.mark();
-    let marked =
-        move |resource: &&Resource| resource.mark.as_ref().is_some_and(|other| other.same_owner(&mark));
-    found.resources.iter().filter(marked).filter(|resource| !twins.contains(&resource.id))
+/// Ends a create that another store has forestalled.
+fn preempted(resource: &Resource) -> Stop {
+    Stop::Failed(format!("it exists by now, as {}, which another store has made; plan again", resource.id))
 }
 
 impl Operation<'_> {
@@ -40,6 +33,7 @@ impl Operation<'_> {
                     self.patience.reset("read");
                     if let Some(resource) = &found {
                         self.state.record.bind(resource);
+                        self.state.record.note_seen_with(self.provider.kinds.credentials());
                         self.state.doubt = false;
                     }
                     if !self.state.doubt {
@@ -78,14 +72,18 @@ impl Operation<'_> {
                 Err(error) => return Ok(Err(error)),
             };
             // A list that lags still shows what was just deleted, which has the same mark as its replacement.
-            let mut ours = Vec::new();
-            for listed in candidates(record, &found) {
+            let (mut ours, mut others) = (Vec::new(), Vec::new());
+            for listed in found.resources.iter().filter(|listed| record.is_preempted_by(listed)) {
                 let probe = Probe::new(&listed.id, Some(record.mark()));
                 match self.unless_cancelled(self.provider.read(self.kind, probe)).await? {
                     Lookup::Gone => {}
                     Lookup::Unknown(error) => return Ok(Err(error)),
-                    Lookup::Present(_) => ours.push(listed),
+                    Lookup::Present(_) if record.has_made(listed) => ours.push(listed),
+                    Lookup::Present(_) => others.push(listed),
                 }
+            }
+            if let (true, Some(other)) = (ours.is_empty() && self.state.created, others.first()) {
+                return Err(preempted(other));
             }
             return match (ours.as_slice(), found.unreadable.first()) {
                 ([only], _) => {
@@ -94,9 +92,10 @@ impl Operation<'_> {
                 }
                 ([], Some(unreadable)) => Ok(Err(unreadable.error.clone())),
                 ([], None) => Ok(Ok(None)),
-                _ => {
-                    Err(Stop::Failed("several resources carry its mark; plan again to see which".to_owned()))
-                }
+                ([first, second, ..], _) => Err(Stop::Failed(format!(
+                    "its create has arrived twice, as {} and {}; name the one to keep with `adopt: ID`",
+                    first.id, second.id
+                ))),
             };
         };
         let lookup = match first_read {
@@ -106,6 +105,14 @@ impl Operation<'_> {
                     .await?
             }
         };
+        // Two stores that race for one address also ask for the same ID.
+        if let Lookup::Present(other) = &lookup
+            && self.state.created
+            && record.is_preempted_by(other)
+            && !record.has_made(other)
+        {
+            return Err(preempted(other));
+        }
         let found = match self.title.standing(record, &lookup) {
             Standing::Ours(resource) => Some(resource.clone()),
             Standing::NotOurs(_) if record.id.is_some() && !record.is_amid(Action::Release) => {

@@ -9,12 +9,14 @@ mod send;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use drover_core::{Action, ErrorClass, Kind, Lookup, Next, ProviderError, Record, Resource};
+use drover_core::{
+    Action, ErrorClass, Kind, Lookup, Next, ProviderError, Record, Resource, ownership::Marker,
+};
 use drover_plan::Job;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-pub(super) use self::look::{candidates, in_flight};
+pub(super) use self::look::in_flight;
 use super::{
     goal::Goal,
     patience::{Patience, next_look},
@@ -55,6 +57,8 @@ pub(super) struct State {
     written: bool,
     /// When such a create was last sent, at the latest.
     sent: Instant,
+    /// When a create was sent that was given up for lost, and sent again.
+    pub(super) unanswered: Option<Instant>,
     pub(super) completed: Vec<(String, Instant)>,
 }
 
@@ -71,6 +75,7 @@ impl State {
             Job::Apply(_) if record.id.is_none() => Action::Create,
             Job::Apply(_) => Action::Update,
             Job::Delete(job) if job.releases() => Action::Release,
+            Job::Remark(_) => Action::Update,
             _ => Action::Delete,
         };
         Self {
@@ -80,7 +85,7 @@ impl State {
             former: match job {
                 Job::Apply(job) => job.vacates.clone(),
                 Job::Delete(job) => job.vacates.clone(),
-                Job::Wait(_) | Job::Pass | Job::Held(_) => None,
+                _ => None,
             },
             first_read,
             verified: false,
@@ -89,6 +94,7 @@ impl State {
             doubt: record.open_step().is_some(),
             written: record.open_step().is_some(),
             sent: Instant::now(),
+            unanswered: None,
             completed: Vec::new(),
             record,
         }
@@ -124,6 +130,7 @@ impl<'a> Operation<'a> {
                 Job::Apply(job) => self.apply(job).await,
                 Job::Delete(job) if job.releases() => self.release(job).await,
                 Job::Delete(job) => self.delete(job).await,
+                Job::Remark(_) => self.remark().await,
                 Job::Wait(_) | Job::Pass | Job::Held(_) => Ok(()),
             }
         };
@@ -135,7 +142,14 @@ impl<'a> Operation<'a> {
     }
 
     pub(super) fn emit(&self, kind: EventKind) {
-        self.run.emit(Some(&self.state.record.address), kind);
+        // A mark that is brought up to date is no change of the plan, and only its journal tells of it.
+        if !matches!(self.title, Title::Remark) {
+            self.run.emit(Some(&self.state.record.address), kind);
+        }
+    }
+
+    pub(super) fn marker(&self) -> Marker<'a> {
+        self.provider.kinds.marker(&**self.kind)
     }
 
     pub(super) fn announce(&mut self) {
@@ -223,6 +237,9 @@ impl<'a> Operation<'a> {
                 }
             }
             self.waiting = None;
+            if self.state.doubt && current.is_none() && step.claim.is_none() {
+                self.state.unanswered = Some(self.state.sent);
+            }
             match self.send(&step).await? {
                 Ok(()) if step.deletes => return Ok(None),
                 Ok(()) => permits.clear(),

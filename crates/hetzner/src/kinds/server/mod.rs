@@ -110,6 +110,10 @@ impl Rules for Server {
         }))
     }
 
+    fn create_sets_all(spec: &Spec) -> bool {
+        spec.get("backups") != Some(&Value::Bool(true))
+    }
+
     async fn update(servers: &Collection, update: &Update) -> Result<Next, ProviderError> {
         let (spec, server): (Self, _) = (update.declared()?, &update.resource);
         let action = |name: &str, body: Value| Ok(Next::Send(servers.action(&server.id, name, body)));
@@ -204,7 +208,7 @@ impl Rules for Server {
         cut_off.into_iter().chain(crowded).collect()
     }
 
-    fn caution(changes: &[FieldChange]) -> Option<String> {
+    fn loses_data(changes: &[FieldChange]) -> Option<String> {
         let ends = changes.iter().any(|change| change.path.field() == "backups" && change.new != true);
         ends.then(|| "turning `backups` off deletes the backups that it has".to_owned())
     }

@@ -248,7 +248,10 @@ impl Kind for Token {
                 .await
                 .map_err(refusal)?;
             let outputs = match judge(&calls, &mut old, &inputs).await? {
-                Difference::None => Some(old.outputs),
+                Difference::None => {
+                    forecast.is_unchanged = true;
+                    Some(old.outputs)
+                }
                 Difference::Update => calls.preview(Some(&old), &inputs).await.map_err(refusal)?,
                 Difference::Replace(fields) => {
                     forecast.replaces = fields;

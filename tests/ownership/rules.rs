@@ -21,8 +21,10 @@ fn the_create_call_itself_carries_the_mark() {
     simulate(async |world| {
         world.apply(&web("labels: { role: web }", "count: 1, protect: true")).await;
         assert_eq!(world.writes(), ["POST /servers"]);
-        let labels = json!({"role": "web", "drover/mark": "1", "drover/stack": "shop", "drover/address": "web.0", "drover/protect": "true"});
-        assert_eq!(world.cloud.machines()[0]["labels"], labels);
+        let labels = world.cloud.machines()[0]["labels"].clone();
+        let values = ["role", "drover/mark", "drover/stack", "drover/address", "drover/protect"]
+            .map(|key| &labels[key]);
+        assert_eq!(values, ["web", "2", "shop", "web.0", "true"]);
     });
 }
 
@@ -37,7 +39,7 @@ fn protection_outlives_the_declaration_and_the_store() {
         );
         world.lose_store();
         assert_has(world.try_plan(&web("", ""), &PlanOptions::destroy()).await.unwrap_err(), "is protected");
-        world.apply(&web("", "")).await;
+        world.apply_with(&web("", "protect: false"), &take_over()).await;
         assert_eq!(world.destroy(&web("", "")).await.done.delete, 1);
     });
 }
@@ -62,24 +64,32 @@ fn a_stray_is_reported_and_deleted_only_by_name() {
 }
 
 #[test]
-fn of_two_with_one_mark_the_recorded_one_is_ours_and_with_no_record_neither() {
+fn of_two_with_one_mark_of_version_1_the_recorded_one_is_ours_and_with_no_record_neither() {
     simulate(async |world| {
         let db = |spec: &str, meta: &str| stack(&[container("db", spec, meta)]);
+        let downgrade = |world: &World| {
+            let config = json!({"description": "drover/1 stack=shop address=db"});
+            world
+                .office
+                .order(json!({"do": "edit", "vmid": world.office.machines()[0]["vmid"], "config": config}));
+        };
         world.apply(&db("", "")).await;
+        downgrade(world);
         world.office.order(json!({"do": "add", "vmid": 300, "copy_of": 100}));
         let copy = world.office.machines()[1].clone();
         world.office.order(json!({"do": "fault", "request": "POST */lxc", "effect": "lose_reply"}));
         assert_eq!(world.apply(&db("unprivileged: false", "")).await.done.replace, 1);
 
+        downgrade(world);
         world.lose_store();
         world.forget_requests();
         assert_has(
-            &world.try_apply(&db("unprivileged: false, cores: 4", "")).await.skipped[0].reason,
+            &world.try_apply(&db("unprivileged: false", "")).await.skipped[0].reason,
             "carry the same mark",
         );
         assert_eq!(world.writes(), [""; 0]);
         let ours = world.office.machines()[0]["vmid"].clone();
-        world.apply(&db("unprivileged: false, cores: 4", &format!("adopt: {ours}"))).await;
+        world.apply(&db("unprivileged: false", &format!("adopt: {ours}"))).await;
         world.apply(&stack(&[])).await;
         assert_eq!(world.office.machines(), [copy]);
     });
@@ -146,9 +156,9 @@ fn an_undeclared_field_is_left_alone_and_a_dropped_one_returns_to_its_default() 
         world.apply(&db("memory: 2048, cores: 2, tags: a, description: hi, onboot: true")).await;
         world.apply(&db("")).await;
         let config = world.office.machines()[0]["config"].clone();
-        let kept =
-            ["memory", "swap", "cores", "tags", "onboot", "description"].map(|key| config[key].clone());
-        assert_eq!(json!(kept), json!(["512", "64", null, null, "0", "drover/1 stack=shop address=db\n"]));
+        let kept = ["memory", "swap", "cores", "tags", "onboot"].map(|key| config[key].clone());
+        assert_eq!(json!(kept), json!(["512", "64", null, null, "0"]));
+        assert!(config["description"].as_str().unwrap().starts_with("drover/2 stack=shop address=db "));
     });
 }
 
@@ -175,7 +185,7 @@ fn adoption_writes_only_the_mark_and_unreadable_fields_force_nothing() {
         |options| options.preload = 1,
         async |world| {
             let adopted = |spec: &str| web(&format!("name: legacy-0, {spec}"), "adopt: 1001");
-            assert_has(world.refusal(&adopted("location: hel1")).await, "would replace it");
+            assert_has(world.hold(&adopted("location: hel1")).await, "would be replaced");
             assert_has(world.refusal(&web("", "adopt: 7")).await, "does not exist");
             assert_eq!(world.apply(&adopted("user_data: x")).await.done.adopt, 1);
             let edited = adopted("user_data: y, ssh_keys: [old]");
@@ -196,7 +206,7 @@ fn a_rename_or_a_new_count_moves_the_mark_and_keeps_the_machine() {
         world.apply(&web("", "count: 2")).await;
         world.apply(&stack(&[server("app", "", "count: 2, moved_from: web")])).await;
         world.lose_store();
-        world.apply(&stack(&[server("api", "", "count: 2, moved_from: app")])).await;
+        world.apply_with(&stack(&[server("api", "", "count: 2, moved_from: app")]), &take_over()).await;
         assert_eq!((world.cloud.count("POST /servers"), world.cloud.count("DELETE *")), (2, 0));
     });
 }

@@ -1,0 +1,151 @@
+//! A pool's machines, and what they are called.
+
+mod count;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use drover_actors::Desk;
+use drover_core::{Address, Record, Spec, ownership::Claim};
+
+pub(crate) use self::count::take;
+use crate::{
+    spec::Pool,
+    state::{Entry, Fate},
+    tags::{Tagging, Tags, tag_of},
+};
+
+/// What the ID of a member that was taken over starts with. That of no other does.
+const TAKEN_OVER: char = 'a';
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Presence {
+    /// Its create has not ended.
+    Making,
+    Running,
+    Stopped,
+    Unreachable,
+    Gone,
+    /// It no longer carries its mark.
+    Disowned,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Machine {
+    /// As it is stored, or as it will be.
+    pub(crate) record: Record,
+    /// One that matches `take_over` is [granted](Claim::Granted).
+    pub(crate) claim: Claim,
+    pub(crate) presence: Presence,
+    /// The source whose `max` it counts against.
+    pub(crate) source: Option<usize>,
+    /// Whether no source has its template.
+    pub(crate) outdated: bool,
+    /// Whether its mark says that its create has ended.
+    pub(crate) is_finished: bool,
+    /// Whether an order for it is under way.
+    pub(crate) busy: bool,
+    pub(crate) billed_since: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Census {
+    pub(crate) machines: Vec<Machine>,
+    /// The providers at which nothing can be done, and why.
+    pub(crate) closed: BTreeMap<String, String>,
+    /// Whether a supervisor has yet to list one of them.
+    pub(crate) starting: bool,
+    /// Why machines that could be members are not used.
+    pub(crate) objections: Vec<String>,
+    /// Whether more match `take_over` than it may have, so that none is taken.
+    pub(crate) overrun: bool,
+    /// The names of all machines that were seen, members or not.
+    pub(crate) names: BTreeSet<String>,
+    /// How the members of each source are known.
+    pub(crate) taggings: Vec<Tagging>,
+}
+
+pub(crate) fn is_taken_over(member: &Address) -> bool {
+    member.member().is_some_and(|id| id.starts_with(TAKEN_OVER))
+}
+
+/// The address of a new member. Without vowels, no ID spells a word.
+pub(crate) fn new_address(pool: &Address, tag: &str) -> Option<Address> {
+    let pick = |alphabet: &str| fastrand::choice(alphabet.chars().collect::<Vec<_>>()).unwrap_or('x');
+    let letters = "bcdfghjklmnpqrstvwxz";
+    let id: String =
+        [pick(letters)].into_iter().chain((0..5).map(|_| pick(&format!("{letters}2456789")))).collect();
+    pool.with_member(&format!("{id}-{tag}"))
+}
+
+/// The name of the member at `address`. Without a `prefix` it starts with that of its pool.
+pub(crate) fn member_name(prefix: Option<&str>, address: &Address) -> String {
+    let pool = address.keeper().map(|pool| pool.to_string()).unwrap_or_default();
+    let own = pool.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let id = address.member().and_then(|id| id.split('-').next()).unwrap_or_default();
+    format!("{}-{id}", prefix.unwrap_or(own.trim_matches('-')))
+}
+
+/// What a member is to be: its source's template, with its own name.
+pub(crate) fn template(desk: &Desk, pool: &Pool, source: usize, name: &str) -> Spec {
+    let (source, catalog) = (&pool.sources[source], desk.catalog());
+    let field = catalog
+        .kind(&source.provider, &source.kind)
+        .and_then(|kind| kind.machines())
+        .map(|machines| machines.name_field());
+    source.spec.clone().into_iter().chain(field.map(|field| (field.to_owned(), name.into()))).collect()
+}
+
+impl Census {
+    /// Keeps in `tags` those of the sources and of the members, and no others.
+    pub(crate) fn note_tags(&self, tags: &mut Tags) {
+        let in_use: BTreeSet<&str> =
+            self.machines.iter().map(|machine| tag_of(&machine.record.address)).collect();
+        tags.retain(|tag| in_use.contains(tag));
+        for tagging in &self.taggings {
+            tags.note(tagging);
+        }
+    }
+
+    /// Whether a source has more machines of its present template than its `max`.
+    fn is_crowded(&self, pool: &Pool) -> bool {
+        let present = || {
+            self.machines.iter().filter(|machine| {
+                !machine.outdated && !matches!(machine.presence, Presence::Gone | Presence::Disowned)
+            })
+        };
+        let count = |at: usize| present().filter(|machine| machine.source == Some(at)).count();
+        pool.sources
+            .iter()
+            .enumerate()
+            .any(|(at, source)| source.max.is_some_and(|max| count(at) > max as usize))
+    }
+
+    /// Whether an apply has nothing left to do.
+    pub(crate) fn is_converged(&self, entry: &Entry, pool: &Pool) -> bool {
+        let present = || {
+            self.machines
+                .iter()
+                .filter(|machine| !matches!(machine.presence, Presence::Gone | Presence::Disowned))
+        };
+        let staying =
+            || present().filter(|machine| !entry.state.departures.contains_key(&machine.record.address));
+        let made = staying().filter(|machine| machine.presence != Presence::Making).count();
+        let shaped = made >= pool.min as usize
+            && present().count()
+                <= pool.max as usize
+                    + entry
+                        .state
+                        .departures
+                        .values()
+                        .filter(|one| one.why == crate::state::Why::Spare)
+                        .count()
+            && !self.is_crowded(pool)
+            && !present().any(|machine| machine.presence == Presence::Making && !machine.busy)
+            && (pool.budget() == 0 || !present().any(|machine| machine.outdated));
+        let is_enrolling = self
+            .machines
+            .iter()
+            .any(|machine| machine.claim == Claim::Marked && machine.presence != Presence::Unreachable);
+        entry.fate == Fate::Keep && entry.state.surveyed && !is_enrolling && (shaped || pool.is_idle())
+    }
+}

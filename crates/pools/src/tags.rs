@@ -1,0 +1,110 @@
+//! The end of a member's address, which says from which template it was made.
+//!
+//! An address is in the machine's mark, for anyone to read. So a template that holds a secret is not known there by its
+//! plain digest, which would let a reader test guesses, but by a tag that is keyed with the provider's token. The pool
+//! remembers which digest each tag stands for, so that a new token rolls nothing.
+
+use std::collections::BTreeMap;
+
+use drover_core::{Address, Spec, text::unix_text};
+use drover_plan::Catalog;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+const DIGITS: usize = 6;
+
+/// Tells one template from another.
+pub(crate) fn digest(kind: &str, spec: &Spec) -> String {
+    let mut template = json!([kind, spec]);
+    template.sort_all_objects();
+    hex::encode(&Sha256::digest(Value::to_string(&template))[..DIGITS / 2])
+}
+
+/// The digests of a template with its user data saved on any system. The first has Unix line ends.
+fn digests(kind: &str, spec: &Spec) -> Vec<String> {
+    let Some(text) = spec.get("user_data").and_then(Value::as_str) else { return vec![digest(kind, spec)] };
+    let unix = unix_text(text);
+    let windows = unix.replace('\n', "\r\n");
+    let texts =
+        [unix.clone(), format!("\u{feff}{unix}"), format!("\u{feff}{windows}"), windows, text.to_owned()];
+    let with = |text: String| {
+        let mut spec = spec.clone();
+        spec.insert("user_data".to_owned(), text.into());
+        digest(kind, &spec)
+    };
+    texts.map(with).into()
+}
+
+/// The tag that a member has.
+pub(crate) fn tag_of(member: &Address) -> &str {
+    member.member().and_then(|id| id.rsplit('-').next()).unwrap_or_default()
+}
+
+/// The digest that each tag in use stands for, where the two differ.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Tags(BTreeMap<String, String>);
+
+/// How the members of one template are known.
+#[derive(Debug, Clone)]
+pub(crate) struct Tagging {
+    /// The tag for a new member.
+    pub(crate) tag: String,
+    digests: Vec<String>,
+    /// The tags that it had under earlier tokens.
+    earlier: Vec<String>,
+}
+
+impl Tagging {
+    /// Whether `member` was made from this template.
+    pub(crate) fn covers(&self, member: &Address) -> bool {
+        let tag = tag_of(member);
+        self.tag == tag || self.digests.iter().chain(&self.earlier).any(|own| own == tag)
+    }
+}
+
+impl Tags {
+    pub(crate) fn tagging(&self, catalog: &Catalog, provider: &str, kind: &str, spec: &Spec) -> Tagging {
+        let digests = digests(kind, spec);
+        let schema = catalog.kind(provider, kind).map(|kind| kind.schema());
+        let mut public = spec.clone();
+        public.retain(|name, _| {
+            !schema.and_then(|schema| schema.field(name)).is_some_and(|field| field.sensitive)
+        });
+        let tag = if public.len() == spec.len() {
+            digests[0].clone()
+        } else {
+            let keyed = catalog
+                .credentials(provider)
+                .and_then(|credentials| credentials.sign(&[&digests[0]], DIGITS));
+            keyed.unwrap_or_else(|| self.numbered(kind, &public, &digests))
+        };
+        let earlier = self
+            .0
+            .iter()
+            .filter(|(_, digest)| digests.contains(digest))
+            .map(|(tag, _)| tag.clone())
+            .collect();
+        Tagging { tag, digests, earlier }
+    }
+
+    /// With no token to key it, the tag is a digest of the template's `public` part, and of a number that tells
+    /// templates apart which differ only in their secrets.
+    fn numbered(&self, kind: &str, public: &Spec, digests: &[String]) -> String {
+        let tags = (0_u32..).map(|number| digest(&format!("{kind} {number}"), public));
+        let mut free = tags.filter(|tag| self.0.get(tag).is_none_or(|taken| digests.contains(taken)));
+        free.next().unwrap_or_default()
+    }
+
+    /// Notes the tag of `tagging`.
+    pub(crate) fn note(&mut self, tagging: &Tagging) {
+        if tagging.tag != tagging.digests[0] {
+            self.0.insert(tagging.tag.clone(), tagging.digests[0].clone());
+        }
+    }
+
+    /// Forgets the tags that are not `in_use`.
+    pub(crate) fn retain(&mut self, in_use: impl Fn(&str) -> bool) {
+        self.0.retain(|tag, _| in_use(tag));
+    }
+}

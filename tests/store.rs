@@ -202,7 +202,7 @@ fn what_cannot_be_opened_stays_as_it_is(place: &Place) {
         assert!(place.contents() == before && sandbox.writes().len() == 1);
     };
     refused(&format!("DROVER_STORE_SEALING_KEY=x{KEY}"), "this sealing key does not open");
-    place.sql("PRAGMA user_version = 2", "UPDATE drover.store SET format = 2");
+    place.sql("PRAGMA user_version = 99", "UPDATE drover.store SET format = 99");
     refused("", "only a newer Drover can open");
     assert_has(sandbox.run("store backup copy").exits(1).stderr, "newer Drover");
     place.sql(

@@ -25,5 +25,9 @@ sabotage() {
 }
 
 sabotage "journal-then-send" crates/actors/src/executor/operation/send.rs '/self.journal(.*: sending/d' "unjournaled write"
-sabotage "the ownership check" crates/core/src/record.rs 's/Present(resource) if self.owns(resource) =>/Present(resource) =>/' \
-  "write to what is not ours"
+sabotage "the ownership check" crates/core/src/ownership/standing.rs \
+  's/Lookup::Present(resource) => self.standing_of(resource)/Lookup::Present(resource) => Standing::Ours(resource)/' "write to what is not ours"
+sabotage "the telling of copies" crates/core/src/ownership/standing.rs 's/=> Provenance::Copy,/=> Provenance::Original,/' \
+  "\(write to a copy\|with no faults\)"
+sabotage "the hold on taking over" crates/plan/src/planner/guards.rs 's/if !located.is_unrecorded || /if true || /' "write by someone else's store"
+sabotage "the check of the token" crates/core/src/ownership/evidence.rs 's/self.misplaced > 0 || //' "write to the wrong project"

@@ -4,7 +4,7 @@ use crate::{StoreError, sql::Connection};
 
 /// Each entry takes the store from the format with its index to the next. Only a writer migrates, so an
 /// entry has to leave readable what commands that only read ask of the format before it.
-const MIGRATIONS: [&str; 1] = ["
+const MIGRATIONS: [&str; 2] = ["
     CREATE TABLE stacks (name TEXT PRIMARY KEY, serial INTEGER NOT NULL);
     CREATE TABLE records (
         stack TEXT NOT NULL, address TEXT NOT NULL, body TEXT NOT NULL, sealed BLOB,
@@ -19,6 +19,9 @@ const MIGRATIONS: [&str; 1] = ["
     CREATE INDEX journal_by_operation ON journal (operation);
     CREATE TABLE orders (stack TEXT NOT NULL, purpose TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (stack, purpose));
     CREATE TABLE states (controller TEXT NOT NULL, name TEXT NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (controller, name));
+", "
+    -- No table changes. A Drover that knows only format 1 must not open it, since it would not know the pools' members
+    -- by their keyed tags, and would replace them.
 "];
 
 /// How to copy one table.

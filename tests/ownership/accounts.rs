@@ -85,6 +85,41 @@ fn a_secret_that_only_another_token_can_check_is_not_taken_on_trust() {
         assert_has(world.hold(&manifest).await, "only the token that made it can check");
         assert_eq!(world.apply_with(&manifest, &take_over()).await.done.adopt, 2);
         world.lose_store();
+        assert_has(world.hold(&manifest.replace("one", "two")).await, "be replaced");
         assert_eq!(world.apply(&manifest).await.done.adopt, 2);
+    });
+}
+
+#[test]
+fn a_pool_is_found_again_after_a_new_token_and_a_lost_store() {
+    for has_applied_since in [true, false] {
+        simulate(async |world| {
+            let manifest = pool("nomad: ~, min: 2").replace("fsn1", "fsn1, user_data: join");
+            world.apply(&manifest).await;
+            rotate_token(world);
+            if has_applied_since {
+                world.apply(&manifest).await;
+            }
+            world.lose_store();
+            assert_eq!(world.plan(&manifest).await.held.is_empty(), has_applied_since);
+            assert_eq!(world.plan(&manifest.replace("join", "leave")).await.held.len(), 1);
+            world.apply_with(&manifest, &take_over()).await;
+            assert!(world.plan(&manifest).await.is_empty());
+            assert_eq!(world.cloud.count("POST /servers"), 2);
+        });
+    }
+}
+
+#[test]
+fn a_pool_under_another_projects_token_is_held() {
+    simulate(async |world| {
+        let manifest = pool("nomad: ~, min: 1");
+        world.apply(&manifest).await;
+        switch_project(world);
+        assert_has(world.hold(&manifest).await, "--confirm-gone cloud");
+        assert_has(
+            &world.try_plan(&manifest, &PlanOptions::destroy()).await.unwrap().held[0].reason,
+            "--confirm-gone cloud",
+        );
     });
 }

@@ -58,3 +58,26 @@ fn only_a_written_false_lifts_protection() {
         assert_eq!(world.apply(&stack(&[])).await.done.delete, 1);
     });
 }
+
+#[test]
+fn a_pools_protection_outlives_the_store_and_lets_it_shrink() {
+    simulate(async |world| {
+        let plain = pool("nomad: ~");
+        let with = |protect: &str| {
+            plain.replace("kind: drover.pool,", &format!("kind: drover.pool, protect: {protect},"))
+        };
+        world.apply(&plain).await;
+        world.scale(1).await.unwrap();
+        world.apply(&with("true")).await;
+        world.scale(3).await.unwrap();
+        world.scale(2).await.unwrap();
+        world.lose_store();
+        assert_has(world.try_plan(&plain, &destroy_taking_over()).await.unwrap_err(), "is protected");
+        assert_has(world.hold(&with("false")).await, "lose their protection");
+        world.apply(&plain).await;
+        assert_has(world.refusal(&stack(&[])).await, "is protected");
+        world.apply(&with("false")).await;
+        world.lose_store();
+        assert_eq!(world.apply_with(&plain, &destroy_taking_over()).await.done.delete, 2);
+    });
+}

@@ -144,3 +144,63 @@ fn a_stranger_with_the_id_that_adopt_names_takes_no_write() {
         },
     );
 }
+
+#[test]
+fn a_copy_of_a_mark_of_version_1_that_the_store_has_seen_stays_a_stray() {
+    simulate(async |world| {
+        let manifest = stack(&[vm("db", "", "")]);
+        world.apply(&manifest).await;
+        world.office.order(
+            json!({"do": "edit", "vmid": 100, "config": {"description": "drover/1 stack=shop address=db"}}),
+        );
+        let copy = restore(world, 100, 300, false);
+        world.apply(&manifest).await;
+        for _ in 0..2 {
+            assert_eq!(world.destroy(&manifest).await.done.delete, 1);
+            assert_eq!(world.apply(&manifest).await.done.create, 1);
+        }
+        assert_eq!(guest(world, 300), copy);
+        world.destroy(&manifest).await;
+        assert_eq!(world.apply(&stack(&[vm("db", "", "adopt: 300")])).await.done.adopt, 1);
+    });
+}
+
+#[test]
+fn a_stranger_that_matches_is_not_adopted_in_place_of_what_had_its_id() {
+    simulate_with(
+        |options| options.preload = 1,
+        async |world| {
+            let manifest =
+                "stack: shop\nresources:\n  box: { kind: proxmox.lxc, adopt: 100, spec: { node: pve1 } }";
+            world.apply(manifest).await;
+            world.destroy(manifest).await;
+            world.office.order(json!({"do": "add", "vmid": 100}));
+            assert_has(world.hold(manifest).await, "the one that had this ID");
+            assert_eq!(world.apply_with(manifest, &destroy_taking_over()).await.done.delete, 0);
+        },
+    );
+}
+
+#[test]
+fn a_container_clone_that_keeps_the_host_name_is_not_taken_for_its_original() {
+    let manifest = stack(&[container("db", "", "")]);
+    simulate(async |world| {
+        world.apply(&manifest).await;
+        restore(world, 100, 300, true);
+        world.destroy(&manifest).await;
+        restore(world, 300, 100, true);
+        assert_has(world.hold(&manifest).await, "either a copy or");
+    });
+    simulate(async |world| {
+        world.apply(&manifest).await;
+        world.office.order(
+            json!({"do": "edit", "vmid": 100, "config": {"description": "drover/1 stack=shop address=db"}}),
+        );
+        restore(world, 100, 300, true);
+        world.office.order(json!({"do": "remove", "vmid": 100}));
+        assert_has(world.hold(&manifest).await, "either a copy or");
+        let mut options = PlanOptions::default();
+        options.delete_strays.insert("300".to_owned());
+        assert_eq!(world.apply_with(&manifest, &options).await.done.create, 1);
+    });
+}

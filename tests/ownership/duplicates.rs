@@ -45,15 +45,32 @@ fn a_restored_store_creates_nothing_where_it_cannot_read_every_guest() {
             .await
             .unwrap();
         drover_actors::note_restored(&backup).await.unwrap();
-        let manifest = stack(&[container("old", "", ""), container("new", "", "")]);
+        let manifest = stack(&[container("old", "vmid: 200", ""), container("new", "vmid: 201", "")]);
         world.apply(&manifest).await;
-        kill_node_of(world, 101);
+        kill_node_of(world, 200);
+        kill_node_of(world, 201);
         world.switch_store(backup);
         for _ in 0..2 {
-            assert_has(&world.try_apply(&manifest).await.skipped[0].reason, "--confirm-gone office");
+            let skipped =
+                world.try_apply(&manifest.replace("vmid: 200", "").replace("vmid: 201", "")).await.skipped;
+            assert!(
+                skipped.len() == 2 && skipped.iter().all(|one| one.reason.contains("--confirm-gone office"))
+            );
         }
         world.office.order(json!({"do": "node_down", "node": "pve2", "down": false}));
-        assert_eq!(world.apply(&manifest).await.done.adopt, 1);
+        assert_eq!(world.apply(&manifest).await.done.adopt, 2);
+    });
+}
+
+#[test]
+fn a_guest_whose_adoption_waits_for_a_dead_node_is_no_stray() {
+    simulate(async |world| {
+        let manifest = stack(&[container("db", "", "count: 2")]);
+        world.apply(&manifest).await;
+        kill_node_of(world, 100);
+        world.lose_store();
+        let plan = world.plan(&manifest).await;
+        assert_eq!((plan.held.len(), plan.notices), (2, Vec::new()));
     });
 }
 
@@ -131,5 +148,24 @@ fn a_renamed_stack_or_a_released_guest_is_not_made_again() {
         world.run(&plan).await.unwrap();
         assert_has(world.hold(&manifest).await, "adopt: 100");
         assert_eq!(world.apply_with(&manifest, &confirm_gone("office")).await.done.create, 1);
+    });
+}
+
+#[test]
+fn a_pool_that_another_store_has_rolled_makes_no_machine_of_its_own() {
+    simulate(async |world| {
+        let old = pool("nomad: ~, min: 2, max: 2");
+        let new = old.replace("cx23", "cx33");
+        world.apply(&old).await;
+        let first = world.switch_store(Store::in_memory().unwrap());
+        world.apply_with(&new, &take_over()).await;
+        world.switch_store(first);
+        world.forget_requests();
+        world.supervise();
+        pass(300).await;
+        assert_has(json!(world.pool().await), "has no record");
+        assert!(world.plan(&new).await.destructive().next().is_none());
+        world.apply(&new).await;
+        assert_eq!((world.writes().len(), world.pool().await.members.len()), (0, 2));
     });
 }

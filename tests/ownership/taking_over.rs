@@ -153,3 +153,48 @@ fn marks_hold_nothing_by_which_two_equal_secrets_can_be_told() {
     }
     assert_ne!(addresses[0], addresses[1]);
 }
+
+#[test]
+fn a_guest_that_migrates_there_and_back_around_a_lost_store_is_not_replaced() {
+    simulate(async |world| {
+        let moved = stack(&[vm("db", "node: pve2", "")]);
+        world.apply(&stack(&[vm("db", "", "")])).await;
+        world.office.order(json!({"do": "migrate", "vmid": 100, "node": "pve2"}));
+        world.apply(&moved).await;
+        world.office.order(json!({"do": "migrate", "vmid": 100, "node": "pve1"}));
+        world.lose_store();
+        assert_eq!(world.apply(&moved).await.done.adopt, 1);
+    });
+}
+
+#[test]
+fn an_edit_within_a_field_that_applies_at_creation_is_seen_with_no_store() {
+    simulate(async |world| {
+        let without_ipv4 = stack(&[server("web", "public_net: { enable_ipv4: false }", "")]);
+        world.apply(&stack(&[server("web", "", "")])).await;
+        world.lose_store();
+        assert_has(world.hold(&without_ipv4).await, "`public_net.enable_ipv4` differs");
+        world.apply_with(&without_ipv4, &take_over()).await;
+        world.lose_store();
+        assert_eq!(world.apply(&without_ipv4).await.done.adopt, 1);
+    });
+}
+
+#[test]
+fn a_secret_in_a_readable_field_stays_hidden_with_no_record_and_no_declaration() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "shop.yaml",
+        stack(&[
+            server("web", "labels: { a: \"${env:LABEL}\" }", ""),
+            vm("db", "description: \"${env:LABEL}\"", ""),
+        ]),
+    );
+    sandbox.ok("LABEL=zq7 apply -f shop.yaml --yes");
+    std::fs::remove_dir_all(sandbox.path(".drover")).unwrap();
+    assert!(!sandbox.ok("ls --json").stdout.contains("zq7"));
+    sandbox.write("shop.yaml", stack(&[server("web", "", ""), vm("db", "", "")]));
+    sandbox.ok("apply -f shop.yaml --yes");
+    assert_has(json!(sandbox.office.machines()), "zq7");
+    assert!(!sandbox.ok("ls --json").stdout.contains("zq7"));
+}

@@ -17,7 +17,7 @@ use crate::{
     accounts::Accounts,
     engine::Services,
     inventory::{self, Place},
-    restored,
+    notes,
     scrutiny::Findings,
 };
 
@@ -305,24 +305,25 @@ impl Services {
         findings: &mut Arc<Findings>,
     ) -> Result<Plan, Error> {
         let reverting = self.store.ordered(Purpose::Revert).await?.contains(intent.manifest.stack());
-        let is_restored = restored::is_restored(&self.store, intent.manifest.stack()).await?;
+        let notes = notes::load(&self.store, intent.manifest.stack()).await?;
         let inputs = Arc::new((
             intent.clone(),
             snapshot.clone(),
             observed.clone(),
             accounts.clone(),
             objections.clone(),
+            notes,
         ));
         loop {
             let (inputs, found, has_policies) = (inputs.clone(), findings.clone(), !self.policies.is_empty());
             let draft = self.compute(move || {
-                let (intent, snapshot, observed, accounts, objections) = &*inputs;
+                let (intent, snapshot, observed, accounts, objections, notes) = &*inputs;
                 let serial = snapshot.serials.get(intent.manifest.stack().as_str()).copied().unwrap_or(0);
                 let recorded = Recorded {
                     records: &snapshot.records,
                     serial,
                     reverting,
-                    is_restored,
+                    notes,
                     objections,
                     findings: &found,
                     has_policies,

@@ -128,6 +128,8 @@ impl Engine {
     pub async fn diagnose(&self) -> BTreeMap<String, Vec<Check>> {
         let (services, accounts) = (&self.0.services, self.0.services.accounts());
         let handles = || accounts.handles.values().filter(|handle| handle.name != BUILT_IN);
+        // Reading the records has their secrets masked in traces. A store that fails has a check of its own.
+        drop(services.snapshot().await);
         let mut findings = join_all(handles().map(|handle| diagnose(handle)).collect::<Vec<_>>()).await;
         findings.iter_mut().flatten().for_each(|check| check.detail = services.bus.scrub(&check.detail));
         handles().map(|handle| handle.name.clone()).zip(findings).collect()

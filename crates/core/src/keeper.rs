@@ -2,29 +2,35 @@
 
 use crate::{Address, Resource, Spec};
 
-/// What a machine that carries a member's mark, and has no record, is to its pool.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Membership {
-    /// It was made from one of the declared templates.
-    AsDeclared,
-    /// It was made from another template, or there is no telling.
-    Different,
-    /// It only has a copy of a member's mark.
-    Stray,
+/// A pool as a plan finds it.
+#[derive(Debug, Clone, Copy)]
+pub struct PoolCase<'a> {
+    /// What is declared.
+    pub spec: &'a Spec,
+    /// The pool as it is now, if it exists.
+    pub pool: Option<&'a Resource>,
+    /// The members that have records.
+    pub recorded: &'a [Address],
+    /// Those that have none, each with its machine.
+    pub found: &'a [(Address, &'a Resource)],
+    /// Whether secrets that cannot be compared are taken to be as declared.
+    pub trusts_secrets: bool,
 }
 
-/// A kind with [members](Address::keeper). In each call `spec` is what is declared, and `pool` is the resource as it
-/// is now, if it exists.
-pub trait Keeper: Send + Sync {
-    /// What `machine`, whose mark names `member`, is to the pool.
-    fn membership(
-        &self,
-        spec: &Spec,
-        pool: Option<&Resource>,
-        member: &Address,
-        machine: &Resource,
-    ) -> Membership;
+/// What applying its declaration would mean for a pool's members.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MemberReview {
+    /// Whether all that were found were made from its templates.
+    pub found_as_declared: bool,
+    /// Which members it would delete, in words.
+    pub sacrifices: Option<String>,
+}
 
-    /// Which of `members` the pool would delete to match `spec`, in words.
-    fn sacrifices(&self, spec: &Spec, pool: Option<&Resource>, members: &[Address]) -> Option<String>;
+/// A kind with [members](Address::keeper).
+pub trait Keeper: Send + Sync {
+    /// Whether `machine`, whose mark names `member` and which has no record, only has a copy of that mark.
+    fn is_stray(&self, spec: &Spec, pool: Option<&Resource>, member: &Address, machine: &Resource) -> bool;
+
+    /// Holds the members against the declaration.
+    fn review(&self, case: PoolCase<'_>) -> MemberReview;
 }

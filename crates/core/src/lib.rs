@@ -44,7 +44,7 @@ pub use diff::{Baseline, Origin, diff};
 pub use discovery::{Discovery, Filter, Query};
 pub use error::{ErrorClass, ProviderError};
 pub use health::{Check, Quota, Usage, Verdict};
-pub use keeper::{Keeper, Membership};
+pub use keeper::{Keeper, MemberReview, PoolCase};
 pub use kind::{Kind, Probe, Proposal, Update, prepare};
 #[doc(hidden)]
 pub use machines::Machines;

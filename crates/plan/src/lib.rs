@@ -12,6 +12,7 @@ pub mod document;
 mod export;
 mod intent;
 mod manifest;
+mod notes;
 mod plan;
 mod planner;
 mod schedule;
@@ -28,6 +29,7 @@ pub use intent::{Intent, Mandate};
 #[doc(hidden)]
 pub use manifest::{Attributes, Bundle, Declared, Expansion, json_schema};
 pub use manifest::{Loader, Manifest};
+pub use notes::Notes;
 pub use plan::{Change, Held, Notice, Plan, PlanOptions, Summary};
 #[doc(hidden)]
 pub use planner::{Finding, Listing, Observed, Question, Recorded, plan, suspicion};

@@ -156,9 +156,10 @@ impl Change {
 
     /// What a [destructive](Plan::destructive) change deletes, in a few words.
     pub fn loss(&self) -> String {
+        let subject = format!("{} (id {})", self.address, self.id.as_deref().unwrap_or_default());
         match (self.action, self.destroys_data) {
-            (Action::Delete | Action::Replace, true) => format!("{} and its data", self.address),
-            (Action::Delete | Action::Replace, false) => self.address.to_string(),
+            (Action::Delete | Action::Replace, true) => format!("{subject} and its data"),
+            (Action::Delete | Action::Replace, false) => subject,
             _ => format!("data of {} ({})", self.address, self.reason.as_deref().unwrap_or_default()),
         }
     }

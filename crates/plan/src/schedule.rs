@@ -9,7 +9,7 @@ use drover_core::{Action, Address, FieldChange, Kind, Mark, Record, Spec};
 use petgraph::{algo::kosaraju_scc, graph::DiGraph};
 use serde::{Deserialize, Serialize};
 
-use crate::{Attributes, Declared, Intent, Mandate};
+use crate::{Attributes, Declared, Intent, Mandate, Notes};
 
 /// All that the executor needs. It holds secrets, so seal its serialized form.
 #[derive(Clone, Serialize, Deserialize)]
@@ -35,9 +35,9 @@ pub struct Schedule {
     /// The members that the stack's pools may take over, though they have no record.
     #[serde(default)]
     pub members: BTreeSet<Address>,
-    /// Whether the store comes from a backup, and this plan has seen all that its records may lack.
+    /// The stack's notes, if this plan changes them.
     #[serde(default)]
-    pub catches_up: bool,
+    pub notes: Option<Notes>,
     /// The resources that are held while they are busy, by provider, kind and ID. They may match once they are not.
     #[serde(skip)]
     pub unsettled: Vec<(String, String, String)>,
@@ -56,7 +56,7 @@ impl Schedule {
             approved: Mandate::default(),
             passing: None,
             members: BTreeSet::new(),
-            catches_up: false,
+            notes: None,
             unsettled: Vec::new(),
         }
     }

@@ -1,35 +1,36 @@
 //! What a plan is told about a pool's members.
 
-use drover_core::{Address, Keeper, Membership, Resource, Spec, value::each};
+use drover_core::{Address, Keeper, MemberReview, PoolCase, Resource, Spec, value::each};
 use drover_plan::Catalog;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     census::{is_taken_over, member_name},
-    tags::{Tagging, Tags},
+    tags::{Tagging, Tags, Template},
 };
 
 #[derive(Clone)]
 pub(crate) struct PoolKeeper(pub(crate) Catalog);
 
 impl PoolKeeper {
-    /// Each source of `spec`, with how its members are known.
-    fn sources<'a>(&self, spec: &'a Spec, pool: Option<&Resource>) -> Vec<(&'a Value, Option<Tagging>)> {
+    /// Each source that is known, with how its members are.
+    fn sources<'a>(&self, case: PoolCase<'a>) -> Vec<(&'a Value, Tagging)> {
         let mut tags =
-            pool.and_then(|pool| Tags::deserialize(&pool.private["tags"]).ok()).unwrap_or_default();
+            case.pool.and_then(|pool| Tags::deserialize(&pool.private["tags"]).ok()).unwrap_or_default();
         let mut sources = Vec::new();
-        for source in spec.get("sources").into_iter().flat_map(each) {
-            let tagging =
-                match (source["provider"].as_str(), source["kind"].as_str(), source["spec"].as_object()) {
-                    (Some(provider), Some(kind), Some(spec)) => {
-                        Some(tags.tagging(&self.0, provider, kind, spec))
-                    }
-                    _ => None,
-                };
-            if let Some(tagging) = &tagging {
-                tags.note(tagging);
+        for source in case.spec.get("sources").into_iter().flat_map(each) {
+            let (Some(provider), Some(kind), Some(spec)) =
+                (source["provider"].as_str(), source["kind"].as_str(), source["spec"].as_object())
+            else {
+                continue;
+            };
+            let template = Template { catalog: &self.0, provider, kind, spec };
+            let mut tagging = tags.tagging(template, false);
+            for (member, machine) in case.found {
+                tagging.learn(template, member, machine, case.trusts_secrets);
             }
+            tags.note(&tagging);
             sources.push((source, tagging));
         }
         sources
@@ -37,57 +38,49 @@ impl PoolKeeper {
 }
 
 impl Keeper for PoolKeeper {
-    fn membership(
-        &self,
-        spec: &Spec,
-        pool: Option<&Resource>,
-        member: &Address,
-        machine: &Resource,
-    ) -> Membership {
-        // A mark of version 1 does not tell a copy. A pool that has counted its members would have a record of this
-        // one, and any pool would have given it another name.
-        if machine.mark.as_ref().is_some_and(|mark| mark.version() == 1) {
-            let has_counted = pool.is_some_and(|pool| pool.private["surveyed"] == true);
-            let is_misnamed = match spec.get("name") {
-                _ if is_taken_over(member) => false,
-                Some(prefix) if !prefix.is_string() => false,
-                prefix => machine.name != member_name(prefix.and_then(Value::as_str), member),
-            };
-            if has_counted || is_misnamed {
-                return Membership::Stray;
-            }
+    /// A mark of version 1 does not tell a copy. But a pool that has counted its members would have a record of the
+    /// original, and any pool would have given that its name.
+    fn is_stray(&self, spec: &Spec, pool: Option<&Resource>, member: &Address, machine: &Resource) -> bool {
+        if machine.mark.as_ref().is_none_or(|mark| mark.version() > 1) {
+            return false;
         }
-        let mut taggings = self.sources(spec, pool).into_iter().filter_map(|(_, tagging)| tagging);
-        if taggings.any(|tagging| tagging.covers(member)) {
-            Membership::AsDeclared
-        } else {
-            Membership::Different
-        }
+        let is_misnamed = match spec.get("name") {
+            _ if is_taken_over(member) => false,
+            Some(prefix) if !prefix.is_string() => false,
+            prefix => machine.name != member_name(prefix.and_then(Value::as_str), member),
+        };
+        is_misnamed || pool.is_some_and(|pool| pool.private["surveyed"] == true)
     }
 
-    fn sacrifices(&self, spec: &Spec, pool: Option<&Resource>, members: &[Address]) -> Option<String> {
-        let flag = |field: &str| spec.get(field) == Some(&true.into());
-        let over = |count: u64, max: Option<&Value>| {
-            max.and_then(Value::as_u64).map_or(0, |max| count.saturating_sub(max))
+    fn review(&self, case: PoolCase<'_>) -> MemberReview {
+        let (spec, sources) = (case.spec, self.sources(case));
+        let found = || case.found.iter().map(|(member, _)| member);
+        let mut members: Vec<&Address> = case.recorded.iter().chain(found()).collect();
+        members.sort();
+        members.dedup();
+        let is_current = |member: &Address| sources.iter().any(|(_, tagging)| tagging.covers(member));
+        let over = |count: usize, max: Option<&Value>| {
+            max.and_then(Value::as_u64).map_or(0, |max| (count as u64).saturating_sub(max))
         };
-        let (all, mut current, mut above_sources) = (members.len() as u64, 0, 0);
-        for (source, tagging) in self.sources(spec, pool) {
-            let is_its = |member: &&Address| tagging.as_ref().is_some_and(|tagging| tagging.covers(member));
-            let count = members.iter().filter(is_its).count() as u64;
-            current += count;
-            above_sources += over(count, source.get("max"));
+        let mut above_sources = 0;
+        for (source, tagging) in &sources {
+            above_sources +=
+                over(members.iter().filter(|member| tagging.covers(member)).count(), source.get("max"));
         }
-        let outdated =
-            if spec.get("disruption_budget") == Some(&0.into()) { 0 } else { all.saturating_sub(current) };
-        match (outdated, over(all, spec.get("max")).max(above_sources)) {
-            _ if flag("paused") || flag("dry_run") => None,
-            (1.., _) => Some(format!(
+        let (all, outdated) = (members.len(), members.iter().filter(|member| !is_current(member)).count());
+        let surplus = over(all, spec.get("max")).max(above_sources);
+
+        let flag = |field: &str| spec.get(field) == Some(&true.into());
+        let sacrifices = if flag("paused") || flag("dry_run") {
+            None
+        } else if outdated > 0 && spec.get("disruption_budget") != Some(&0.into()) {
+            Some(format!(
                 "it replaces {outdated} of its {all} machines, new ones first, since the template has changed"
-            )),
-            (_, surplus @ 1..) => {
-                Some(format!("it deletes {surplus} of its {all} machines, which are above a `max`"))
-            }
-            _ => None,
-        }
+            ))
+        } else {
+            (surplus > 0)
+                .then(|| format!("it deletes {surplus} of its {all} machines, which are above a `max`"))
+        };
+        MemberReview { found_as_declared: found().all(is_current), sacrifices }
     }
 }

@@ -3,11 +3,12 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use drover_core::{Path, Record, Schema, SecretFields, Spec, text::TimeSpan};
+use drover_plan::Catalog;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::tags::digest;
+use crate::tags::{Template, digest};
 
 /// A number of like machines, which Drover names, makes and deletes. See [pools](pools.md).
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -194,6 +195,10 @@ pub(crate) fn member_secret_fields(
 impl Source {
     pub(crate) fn digest(&self) -> String {
         digest(&self.kind, &self.spec)
+    }
+
+    pub(crate) fn template<'a>(&'a self, catalog: &'a Catalog) -> Template<'a> {
+        Template { catalog, provider: &self.provider, kind: &self.kind, spec: &self.spec }
     }
 
     pub(crate) fn label(&self) -> String {

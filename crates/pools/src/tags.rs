@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_core::{Address, Spec, text::unix_text};
+use drover_core::{Address, Record, Resource, Spec, diff, text::unix_text};
 use drover_plan::Catalog;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -45,47 +45,90 @@ pub(crate) fn tag_of(member: &Address) -> &str {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tags(BTreeMap<String, String>);
 
+/// One source's template.
+#[derive(Clone, Copy)]
+pub(crate) struct Template<'a> {
+    pub(crate) catalog: &'a Catalog,
+    pub(crate) provider: &'a str,
+    pub(crate) kind: &'a str,
+    pub(crate) spec: &'a Spec,
+}
+
+impl Template<'_> {
+    /// Whether `machine` is as this template makes one, going by its fields and its mark. With `trusts_secrets`, that
+    /// need not be so of the secrets that only another token can check.
+    fn describes(self, member: &Address, machine: &Resource, trusts_secrets: bool) -> bool {
+        let Self { catalog, provider, kind, spec } = self;
+        let (Some(marker), Some(own), Some(mark)) =
+            (catalog.marker(provider, kind), catalog.kind(provider, kind), &machine.mark)
+        else {
+            return false;
+        };
+        let mut record =
+            Record::new(mark.stack().clone(), member.clone(), provider.to_owned(), kind.to_owned());
+        let incomparable = marker.recall(&mut record, spec, machine);
+        mark.tells_declaration()
+            && (trusts_secrets || incomparable.is_empty())
+            && diff(&**own, spec, &record.baseline, &["running".to_owned()], machine).is_empty()
+    }
+}
+
 /// How the members of one template are known.
 #[derive(Debug, Clone)]
 pub(crate) struct Tagging {
     /// The tag for a new member.
     pub(crate) tag: String,
     digests: Vec<String>,
-    /// The tags that it had under earlier tokens.
-    earlier: Vec<String>,
+    /// Its keyed tags, under this token and earlier ones.
+    keyed: Vec<String>,
 }
 
 impl Tagging {
     /// Whether `member` was made from this template.
     pub(crate) fn covers(&self, member: &Address) -> bool {
         let tag = tag_of(member);
-        self.tag == tag || self.digests.iter().chain(&self.earlier).any(|own| own == tag)
+        self.tag == tag || self.digests.iter().chain(&self.keyed).any(|own| own == tag)
+    }
+
+    /// Takes the tag of a member that has no record for one of `template`'s, if its machine shows that it is. An
+    /// earlier token may have keyed it, and a lost store remembered that.
+    pub(crate) fn learn(
+        &mut self,
+        template: Template<'_>,
+        member: &Address,
+        machine: &Resource,
+        trusts_secrets: bool,
+    ) {
+        if self.tag != self.digests[0]
+            && !self.covers(member)
+            && template.describes(member, machine, trusts_secrets)
+        {
+            self.keyed.push(tag_of(member).to_owned());
+        }
     }
 }
 
 impl Tags {
-    pub(crate) fn tagging(&self, catalog: &Catalog, provider: &str, kind: &str, spec: &Spec) -> Tagging {
+    /// `has_secrets` is whether any went into fields that are not sensitive by themselves.
+    pub(crate) fn tagging(&self, template: Template<'_>, has_secrets: bool) -> Tagging {
+        let Template { catalog, provider, kind, spec } = template;
         let digests = digests(kind, spec);
         let schema = catalog.kind(provider, kind).map(|kind| kind.schema());
         let mut public = spec.clone();
         public.retain(|name, _| {
             !schema.and_then(|schema| schema.field(name)).is_some_and(|field| field.sensitive)
         });
-        let tag = if public.len() == spec.len() {
-            digests[0].clone()
-        } else {
-            let keyed = catalog
-                .credentials(provider)
-                .and_then(|credentials| credentials.sign(&[&digests[0]], DIGITS));
-            keyed.unwrap_or_else(|| self.numbered(kind, &public, &digests))
+        let is_sensitive = public.len() < spec.len();
+        let signed =
+            catalog.credentials(provider).and_then(|credentials| credentials.sign(&[&digests[0]], DIGITS));
+        let tag = match &signed {
+            Some(signed) if is_sensitive || has_secrets => signed.clone(),
+            None if is_sensitive => self.numbered(kind, &public, &digests),
+            _ => digests[0].clone(),
         };
-        let earlier = self
-            .0
-            .iter()
-            .filter(|(_, digest)| digests.contains(digest))
-            .map(|(tag, _)| tag.clone())
-            .collect();
-        Tagging { tag, digests, earlier }
+        let earlier =
+            self.0.iter().filter(|(_, digest)| digests.contains(digest)).map(|(tag, _)| tag.clone());
+        Tagging { tag, keyed: earlier.chain(signed).collect(), digests }
     }
 
     /// With no token to key it, the tag is a digest of the template's `public` part, and of a number that tells
@@ -96,10 +139,12 @@ impl Tags {
         free.next().unwrap_or_default()
     }
 
-    /// Notes the tag of `tagging`.
+    /// Notes the tags of `tagging`.
     pub(crate) fn note(&mut self, tagging: &Tagging) {
         if tagging.tag != tagging.digests[0] {
-            self.0.insert(tagging.tag.clone(), tagging.digests[0].clone());
+            for tag in tagging.keyed.iter().chain([&tagging.tag]) {
+                self.0.insert(tag.clone(), tagging.digests[0].clone());
+            }
         }
     }
 

@@ -34,7 +34,7 @@ pub(crate) struct VmSpec {
     #[schemars(extend("x-kept" = true))]
     name: Option<String>,
     /// Its notes. Drover keeps the ownership mark on a line after them.
-    #[schemars(length(max = 7900), extend("default" = ""))]
+    #[schemars(length(max = 7800), extend("default" = ""))]
     description: Option<String>,
     /// Its tags, as a list or as one text. Case and order make no difference.
     #[schemars(extend("default" = []))]

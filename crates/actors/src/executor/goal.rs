@@ -101,7 +101,9 @@ impl Goal for AsDeclared<'_> {
         {
             return Err(Stop::Failed(refusal));
         }
-        if let Some(loss) = operation.kind.loses_data(&update.changes).filter(|_| self.job.keeps_data) {
+        if self.job.keeps_data
+            && let Some(loss) = operation.kind.loses_data(&update.changes)
+        {
             return Err(stale(format!("{loss}, which the plan did not show")));
         }
         operation.state.verified = true;
@@ -132,7 +134,11 @@ struct Gone;
 impl Goal for Gone {
     async fn next(&mut self, operation: &mut Operation<'_>, current: Option<&Resource>) -> Decision {
         let Some(resource) = current else { return Ok(Ok(Next::Done)) };
-        if let Some(reason) = shielded(resource).or_else(|| operation.kind.refuse_delete(resource)) {
+        // A member's mark carries the protection of its pool, which itself stays free to shrink and to roll.
+        let is_pools_own =
+            operation.run.log.errand.as_ref().is_some_and(|address| address.member().is_some());
+        let shield = if is_pools_own { None } else { shielded(resource) };
+        if let Some(reason) = shield.or_else(|| operation.kind.refuse_delete(resource)) {
             return Err(stale(reason));
         }
         let next = operation.provider.query(|| {
@@ -170,7 +176,9 @@ impl Goal for Remarked {
         else {
             return Ok(Ok(Next::Done));
         };
-        let wanted = operation.marker().wanted(&operation.state.record, mark.protect(), resource, &[]);
+        let record = &operation.state.record;
+        let protect = if record.address.member().is_some() { record.protect } else { mark.protect() };
+        let wanted = operation.marker().wanted(record, protect, resource, &[]);
         if wanted == *mark {
             return Ok(Ok(Next::Done));
         }

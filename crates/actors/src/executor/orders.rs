@@ -6,7 +6,7 @@ use drover_store::{Purpose, StoreError, Write};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Report, run::Progress};
-use crate::{Error, EventKind, restored};
+use crate::{Error, EventKind, notes};
 
 /// An accepted apply. Its JSON form is part of the store's format.
 #[derive(Serialize, Deserialize)]
@@ -38,7 +38,9 @@ impl Progress {
         // Reverting to the manifest before this one would undo what this run does.
         let redeclares = self.log.cause == Cause::Request && schedule.intent.release.is_empty();
         writes.extend(redeclares.then(|| self.order(Purpose::Revert, None)));
-        writes.extend(schedule.catches_up.then(|| restored::caught_up(&self.stack)));
+        if let Some(notes) = &schedule.notes {
+            writes.push(notes::save(&services.store, &self.stack, notes)?);
+        }
         writes.extend(schedule.remember.iter().map(|record| Write::Record(Box::new(record.clone()))));
         writes.extend(
             schedule.forget.iter().map(|record| Write::Forget(self.stack.clone(), record.address.clone())),

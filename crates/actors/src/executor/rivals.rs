@@ -96,7 +96,7 @@ impl Progress {
         }
         let own: Vec<&str> = made.values().filter_map(|record| record.id.as_deref()).collect();
         let reason = format!(
-            "this store has made its machines {}, and another has made {} meanwhile; keep one store, and apply again with it",
+            "this store has made its machines {}, and another has made {} meanwhile; keep one store, and with it run `apply --take-over --allow-destroy`",
             own.join(", "),
             others.join(", ")
         );

@@ -184,6 +184,9 @@ impl<'a> Section<'a> {
         }
         (item.drifted, item.drift) = (drift.is_some(), drift.unwrap_or_default());
         item.attribute_to(record, self.kind);
+        if let Standing::Ours(Resource { mark: Some(mark), .. }) = standing {
+            item.hide_marked_secrets(mark, self.kind);
+        }
         item
     }
 }

@@ -12,7 +12,7 @@ impl Item {
         self.hide(SecretFields::of(record), &record.baseline.spec, kind);
     }
 
-    /// So too for a resource that has no record, going by its mark.
+    /// So too going by its mark, which also knows of secrets that no record does.
     pub(super) fn hide_marked_secrets(&mut self, mark: &Mark, kind: &dyn Kind) {
         let fields = self.spec.keys().filter(|field| mark.hides(field)).cloned().collect();
         self.hide(SecretFields { fields: &fields, secrets: &BTreeSet::new() }, &Spec::new(), kind);

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Credentials, digest};
-use crate::{Field, OnChange, Schema, Spec, text::unix_text};
+use crate::{Field, OnChange, Path, Schema, Spec, text::unix_text};
 
 const UNKEYED: &str = "0";
 
@@ -39,12 +39,20 @@ pub(super) struct Digests<'a> {
     pub(super) credentials: Option<&'a Credentials>,
 }
 
-fn tag(field: &Field) -> String {
-    digest(&[&field.name], 3)
+/// A field that applies only at creation, at the top of a spec or within an object there.
+pub(super) struct BirthField<'a> {
+    pub(super) path: Path,
+    field: &'a Field,
+}
+
+impl BirthField<'_> {
+    fn tag(&self) -> String {
+        digest(&[&self.path.to_string()], 3)
+    }
 }
 
 /// `value`, unless it says nothing.
-fn given<'a>(field: &Field, value: Option<&'a Value>) -> Option<&'a Value> {
+fn given<'a>(BirthField { field, .. }: &BirthField<'_>, value: Option<&'a Value>) -> Option<&'a Value> {
     let is_empty = |value: &Value| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
     value.filter(|value| !is_empty(value) && Some(*value) != field.default.as_ref())
 }
@@ -56,26 +64,36 @@ pub(super) fn canonical(mut value: Value) -> String {
 }
 
 impl<'a> Digests<'a> {
-    pub(super) fn fields(&self) -> impl Iterator<Item = &'a Field> + use<'a> {
-        self.schema.fields.iter().filter(|field| field.on_change == OnChange::Birth)
+    /// Numbered fields, such as disks, are left out, since there may be more than a mark has room for.
+    pub(super) fn fields(&self) -> Vec<BirthField<'a>> {
+        let mut all = Vec::new();
+        for outer in self.schema.fields.iter().filter(|outer| !outer.is_slot()) {
+            let path = Path::from(outer.name.as_str());
+            all.extend(
+                outer.shape.fields().iter().map(|field| BirthField { path: path.join(&field.name), field }),
+            );
+            all.push(BirthField { path, field: outer });
+        }
+        all.retain(|one| one.field.on_change == OnChange::Birth);
+        all
     }
 
     fn key_check(&self) -> Option<String> {
         self.credentials?.sign(&[self.birth], 8)
     }
 
-    fn word(&self, field: &Field, value: &Value, is_secret: bool) -> String {
+    fn word(&self, field: &BirthField<'_>, value: &Value, is_secret: bool) -> String {
         let text = match value {
             Value::String(text) => unix_text(text),
             other => canonical(other.clone()),
         };
-        let parts = [self.birth, &field.name, &text];
+        let parts = [self.birth, &field.path.to_string(), &text];
         if !is_secret {
-            return format!("{}p{}", tag(field), digest(&parts, 6));
+            return format!("{}p{}", field.tag(), digest(&parts, 6));
         }
         match self.credentials.and_then(|credentials| credentials.sign(&parts, 6)) {
-            Some(signature) => format!("{}k{signature}", tag(field)),
-            None => format!("{}u", tag(field)),
+            Some(signature) => format!("{}k{signature}", field.tag()),
+            None => format!("{}u", field.tag()),
         }
     }
 
@@ -91,41 +109,47 @@ impl<'a> Digests<'a> {
 
     /// The list for a resource that is made from `spec`, or none if its kind has no such field.
     pub(super) fn write(&self, spec: &Spec, secret_fields: &BTreeSet<String>) -> Option<String> {
-        self.fields().next()?;
+        let fields = self.fields();
         let mut words = Vec::new();
-        for field in self.fields() {
-            if let Some(value) = given(field, spec.get(&field.name)) {
-                words.push(self.word(field, value, field.sensitive || secret_fields.contains(&field.name)));
+        for field in &fields {
+            if let Some(value) = given(field, field.path.get(spec)) {
+                let is_secret = field.field.sensitive || secret_fields.contains(field.path.field());
+                words.push(self.word(field, value, is_secret));
             }
         }
-        Some(self.list(&words))
+        (!fields.is_empty()).then(|| self.list(&words))
     }
 
-    /// `list` for the present token. If another keyed it, the secrets' digests are made again from `spec`.
-    pub(super) fn rekey(&self, list: &str, spec: &Spec) -> String {
-        let mut words = list.split('.');
-        let check = words.next().unwrap_or(UNKEYED);
-        if check == UNKEYED || self.key_check().is_none_or(|own| own == check) {
-            return list.to_owned();
-        }
-        let rekeyed = |word: &str| {
-            let Some(field) = self.fields().find(|field| word.starts_with(&format!("{}k", tag(field))))
-            else {
-                return word.to_owned();
-            };
-            match given(field, spec.get(&field.name)) {
-                Some(value) => self.word(field, value, true),
-                None => format!("{}u", tag(field)),
-            }
+    /// `list` with the digests made again that are out of date, as far as `declared` has their values: those that
+    /// another token keyed, and those of fields in which the declaration has followed what is `seen`.
+    pub(super) fn renew(&self, list: &str, declared: &Spec, seen: &Spec) -> String {
+        let mut words: Vec<String> = list.split('.').map(str::to_owned).collect();
+        let mut check = words.remove(0);
+        let fields = self.fields();
+        let known = |word: &str| {
+            let field = fields.iter().find(|field| word.starts_with(&field.tag()))?;
+            Some((field, given(field, field.path.get(declared))?))
         };
-        self.list(&words.map(rekeyed).collect::<Vec<_>>())
+        let can_rekey = words.iter().all(|word| !word.contains('k') || known(word).is_some());
+        let new_check = self.key_check().filter(|own| can_rekey && check != UNKEYED && *own != check);
+        for word in &mut words {
+            let Some((field, value)) = known(word) else { continue };
+            if word.contains('k') && new_check.is_some() {
+                *word = self.word(field, value, true);
+            } else if word.contains('p') && field.path.get(seen) == Some(value) {
+                *word = self.word(field, value, false);
+            }
+        }
+        check = new_check.unwrap_or(check);
+        words.insert(0, check);
+        words.join(".")
     }
 
     /// Compares `value` with what `list` says that `field` was.
-    pub(super) fn compare(&self, list: &str, field: &Field, value: Option<&Value>) -> Comparison {
+    pub(super) fn compare(&self, list: &str, field: &BirthField<'_>, value: Option<&Value>) -> Comparison {
         let mut words = list.split('.');
         let check = words.next().unwrap_or(UNKEYED);
-        let word = words.find(|word| word.starts_with(&tag(field)));
+        let word = words.find(|word| word.starts_with(&field.tag()));
         let (word, value) = match (word, given(field, value)) {
             (Some(word), Some(value)) => (word, value),
             (None, None) => return Comparison::Same,

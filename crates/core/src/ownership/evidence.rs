@@ -91,6 +91,8 @@ impl Record {
         match self.standing(lookup) {
             Standing::Ours(_) | Standing::NotOurs(_) => Some(Sighting::Present),
             Standing::Unknown(_) => None,
+            // The record is from before credentials were noted, so nothing says that they have changed.
+            Standing::Gone if has_successor && self.credentials.is_none() => Some(Sighting::Present),
             // Another project may hold a stack of the same name, so a successor proves nothing there.
             Standing::Gone if !self.was_seen_with(credentials) => Some(Sighting::Misplaced),
             Standing::Gone if has_successor => Some(Sighting::Present),

@@ -42,7 +42,7 @@ pub enum Owner<'a> {
     Unknown(&'a ProviderError),
     /// Several could, and none is recorded.
     Ambiguous(Vec<&'a Resource>),
-    /// This one does if it was edited by hand, and does not if it is a copy.
+    /// This one does, unless it is a copy, and there is no telling.
     Doubtful(&'a Resource),
 }
 
@@ -109,6 +109,13 @@ fn by_mark<'a>(case: Case<'a, '_>) -> Option<Owner<'a>> {
             Some(Provenance::Original) => originals.push(resource),
             // It stood beside the recorded resource before, so it is a copy of that.
             _ if twins.contains(&resource.id) => {}
+            // Where guests are cloned, a mark of version 1 on another than the recorded ID is as likely a clone's.
+            Some(Provenance::Unproven)
+                if resource.fingerprint != resource.id
+                    && record.id.as_ref().is_some_and(|id| *id != resource.id) =>
+            {
+                doubtful.push(resource)
+            }
             Some(Provenance::Unproven) => unproven.push(resource),
             Some(Provenance::Doubtful) => doubtful.push(resource),
             Some(Provenance::Copy) | None => {}

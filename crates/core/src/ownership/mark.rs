@@ -146,6 +146,11 @@ impl Mark {
         self.details().is_some_and(|details| details.creating.is_some())
     }
 
+    /// Whether it has digests of the fields that apply only at creation.
+    pub fn tells_declaration(&self) -> bool {
+        self.details().is_some_and(|details| details.declared.is_some())
+    }
+
     /// Whether it says that `field` holds a secret.
     pub fn hides(&self, field: &str) -> bool {
         let names = self.details().and_then(|details| details.secret.as_deref());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Credentials, Mark, Provenance,
@@ -39,12 +39,12 @@ impl Marker<'_> {
 
     /// The mark for the request that creates `record`'s resource from its baseline.
     pub fn at_create(&self, record: &Record) -> Mark {
-        let Some(birth) = record.birth.clone().filter(|_| self.version >= 2) else { return record.mark() };
+        let (Some(birth), 2..) = (record.birth.clone(), self.version) else { return record.mark() };
         let spec = &record.baseline.spec;
         record.mark().with_details(Details {
             creating: Some(declaration_digest(&birth, spec, &record.secret_fields)),
             declared: self.digests(&birth).write(spec, &record.secret_fields),
-            secret: self.readable_secrets(record),
+            secret: self.readable_secrets(record.secret_fields.iter()),
             birth,
             ..Details::default()
         })
@@ -72,13 +72,29 @@ impl Marker<'_> {
 
         let (digests, spec) = (self.digests(&birth), &record.baseline.spec);
         let declared = match present.and_then(|own| own.declared.as_deref()) {
-            Some(list) => Some(digests.rekey(list, spec)),
+            Some(list) if record.baseline.origin == Origin::Created => {
+                Some(digests.renew(list, spec, &resource.spec))
+            }
+            Some(list) => {
+                // What is ignored was never held against the resource, so it is not even believed.
+                let mut believed = spec.clone();
+                believed.retain(|field, _| !record.ignore_changes.contains(field));
+                Some(digests.renew(list, &believed, &resource.spec))
+            }
             None if record.baseline.origin == Origin::Created => digests.write(spec, &record.secret_fields),
             // What this store only believes must not become a fact for others.
             None => None,
         };
-        let mut details =
-            Details { declared, secret: self.readable_secrets(record), birth, ..Details::default() };
+        // A secret stays in a field that is no longer declared, until something empties that.
+        let is_left = |field: &&String| {
+            let is_empty = [json!(""), json!([]), json!({})].contains(&resource.spec[*field]);
+            resource.mark.as_ref().is_some_and(|mark| mark.hides(field))
+                && !spec.contains_key(*field)
+                && !is_empty
+        };
+        let secret =
+            self.readable_secrets(record.secret_fields.iter().chain(resource.spec.keys().filter(is_left)));
+        let mut details = Details { declared, secret, birth, ..Details::default() };
 
         let rename = changes.iter().find(|change| change.path.field() == self.name_field);
         if resource.fingerprint != resource.id {
@@ -119,9 +135,12 @@ impl Marker<'_> {
         let (Some(details), Origin::Recovered) = (details, record.baseline.origin) else { return Vec::new() };
         let Some(list) = &details.declared else { return Vec::new() };
         let (digests, mut incomparable) = (self.digests(&details.birth), Vec::new());
-        for field in digests.fields() {
-            let (declared, seen) = (spec.get(&field.name), resource.spec.get(&field.name));
+        for field in &digests.fields() {
+            let (declared, seen) = (field.path.get(spec), field.path.get(&resource.spec));
+            let is_recorded = field.path.get(&record.baseline.spec).is_some();
             let was = match digests.compare(list, field, declared) {
+                // What can be seen can also move, and the record has followed that since.
+                _ if is_recorded && seen.is_some() => continue,
                 Comparison::Same => declared.cloned(),
                 Comparison::Different
                     if seen.is_some() && digests.compare(list, field, seen) == Comparison::Same =>
@@ -129,18 +148,15 @@ impl Marker<'_> {
                     seen.cloned()
                 }
                 Comparison::Different => Some(Value::from(ANOTHER_VALUE)),
-                Comparison::Unrecorded => continue,
-                Comparison::OtherKey => {
-                    if !record.baseline.spec.contains_key(&field.name) {
-                        incomparable.push(field.name.clone());
-                    }
+                Comparison::OtherKey if !is_recorded => {
+                    incomparable.push(field.path.field().to_owned());
                     continue;
                 }
+                Comparison::Unrecorded | Comparison::OtherKey => continue,
             };
-            match was {
-                Some(value) => record.baseline.spec.insert(field.name.clone(), value),
-                None => record.baseline.spec.remove(&field.name),
-            };
+            if was.is_some() || is_recorded {
+                field.path.set(&mut record.baseline.spec, was.unwrap_or_default());
+            }
         }
         incomparable
     }
@@ -150,14 +166,14 @@ impl Marker<'_> {
     }
 
     /// Names the fields that hold a secret and that the provider shows, so that no store is needed to hide them.
-    fn readable_secrets(&self, record: &Record) -> Option<String> {
+    fn readable_secrets<'f>(&self, fields: impl Iterator<Item = &'f String>) -> Option<String> {
         let is_readable = |name: &&str| {
             self.schema
                 .field(name)
                 .is_some_and(|field| !field.sensitive && field.on_change != OnChange::Birth)
         };
-        let names: Vec<&str> = record.secret_fields.iter().map(String::as_str).filter(is_readable).collect();
-        match names.join(".") {
+        let names: BTreeSet<&str> = fields.map(String::as_str).filter(is_readable).collect();
+        match Vec::from_iter(names).join(".") {
             list if list.is_empty() => None,
             list if is_label(&list) => Some(list),
             _ => Some(Details::ALL_FIELDS.to_owned()),

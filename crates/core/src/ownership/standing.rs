@@ -1,6 +1,6 @@
 //! Tells the resource that Drover made from a copy of it, and from a successor with its ID.
 
-use super::{digest, mark::Details};
+use super::{Mark, digest, mark::Details};
 use crate::{Lookup, ProviderError, Record, Resource};
 
 /// Whether a resource is the one that its mark was written on. This needs no store.
@@ -10,7 +10,7 @@ pub enum Provenance {
     Original,
     /// Its mark does not say: that is of version 1, or its create has yet to tie it to an ID.
     Unproven,
-    /// It is either a copy, or the original after an edit by hand of all that its mark knows it by.
+    /// It is either a copy, or the original after an edit by hand or a restore in place. Only a record can tell.
     Doubtful,
     /// It is a clone or a restored copy.
     Copy,
@@ -19,7 +19,7 @@ pub enum Provenance {
 /// The provenance of `resource`, if it carries a mark.
 pub fn provenance(resource: &Resource) -> Option<Provenance> {
     let Some(details) = resource.mark.as_ref()?.details() else { return Some(Provenance::Unproven) };
-    let same_name = details.name == Some(details.digest_of(&resource.name));
+    let same_name = has_marked_name(resource);
     let same_fingerprint =
         details.fingerprint.as_ref().is_none_or(|own| *own == details.digest_of(&resource.fingerprint));
     Some(match &details.id {
@@ -27,9 +27,9 @@ pub fn provenance(resource: &Resource) -> Option<Provenance> {
         None if same_name => Provenance::Original,
         None => Provenance::Doubtful,
         Some(id) if *id != resource.id => Provenance::Copy,
+        Some(_) if same_fingerprint => Provenance::Original,
         // A restore in place may bring a new fingerprint, and keeps the name.
-        Some(_) if same_fingerprint || same_name => Provenance::Original,
-        Some(_) if resource.fingerprint_is_editable => Provenance::Doubtful,
+        Some(_) if same_name || resource.fingerprint_is_editable => Provenance::Doubtful,
         // A copy of a copy can get the ID that the original once had.
         Some(_) => Provenance::Copy,
     })
@@ -76,7 +76,9 @@ impl Record {
             _ if same_fingerprint && resource.fingerprint == resource.id => Standing::Ours(resource),
             Some(birth) if birth != self.birth() => Standing::Gone,
             _ if same_fingerprint => Standing::Ours(resource),
-            Some(_) if provenance(resource) == Some(Provenance::Doubtful) => Standing::NotOurs(resource),
+            Some(_) if provenance(resource) == Some(Provenance::Doubtful) && !has_marked_name(resource) => {
+                Standing::NotOurs(resource)
+            }
             Some(_) => Standing::Ours(resource),
             // From here on the mark is of version 1, so only the record can tell.
             None if self.fingerprint.is_empty() && self.birth.is_none() => Standing::Ours(resource),
@@ -156,6 +158,11 @@ impl Record {
         self.birth = None;
         self.fingerprint.clear();
     }
+}
+
+fn has_marked_name(resource: &Resource) -> bool {
+    let details = resource.mark.as_ref().and_then(Mark::details);
+    details.is_some_and(|details| details.name == Some(details.digest_of(&resource.name)))
 }
 
 pub(super) fn birth_of(resource: &Resource) -> Option<&str> {

@@ -88,6 +88,7 @@ fn a_restore_in_place_stays_ours_though_its_fingerprint_changes() {
     let (record, original) = made(1, &token("a"));
     let restored = copy(&original, "100", "db");
     assert_eq!(owner(&record, Some(&Lookup::Present(restored.clone())), &[&restored]), "100 Recorded");
+    assert_eq!(owner(&blank(), None, &[&restored]), "100 doubtful");
 }
 
 #[test]

@@ -65,7 +65,7 @@ impl<'a> Planner<'a> {
                 let marked = marked_secret(located, finding).filter(|name| spec.contains_key(*name));
                 marked.for_each(|name| _ = tainted.to_mut().secret_fields.insert(name.clone()));
             }
-            if !declared.protect && declared.protects(located.is_protected()) {
+            if !declared.protect && declared.protects(located.is_protected() || self.finds_protected_members(address)) {
                 tainted.to_mut().protect = true;
             }
             let inherited = self.referenced.contains_key(address).then(|| tainted.clone());
@@ -83,8 +83,8 @@ impl<'a> Planner<'a> {
                     declared.kind
                 )),
                 Found::Doubtful(Resource { id, name, .. }) => Err(format!(
-                    "{} `{name}` ({id}) carries its mark, and is either a copy or the original after a rename by hand; \
-                     add `adopt: {id}` if it is the original, or run `drover release {id}` if it is a copy",
+                    "{} `{name}` ({id}) carries its mark, and is either a copy or the real one after a change elsewhere; \
+                     add `adopt: {id}` if it is the real one, or run `drover release {id}` if it is a copy",
                     declared.kind
                 )),
                 Found::Invalid(message, help) => self.reject(address, message.clone(), help),
@@ -127,6 +127,11 @@ impl<'a> Planner<'a> {
         };
         let mut incomparable = marker.recall(located.record.to_mut(), spec, resource);
         incomparable.retain(|field| !declared.ignore_changes.contains(field));
+        if self.options.take_over {
+            let believed =
+                incomparable.iter().filter_map(|field| Some((field.clone(), spec.get(field)?.clone())));
+            located.record.to_mut().baseline.spec.extend(believed);
+        }
         incomparable
     }
 
@@ -318,6 +323,10 @@ impl<'a> Planner<'a> {
             Some(format!("be replaced, since its `{}` differs", forcing.path))
         } else if resource.mark.as_ref().is_some_and(Mark::protect) && !subject.tainted.protect {
             Some("lose its protection".to_owned())
+        } else if subject.located.grant().is_some()
+            && self.succeeds_adoptee(&subject.located.record, resource)
+        {
+            Some("take the place of the one that had this ID".to_owned())
         } else if !is_unchanged && !self.is_cut_off_create(subject, resource) {
             let paths: Vec<String> = changes.iter().map(|change| format!("`{}`", change.path)).collect();
             Some(format!("be changed in {}", some_of(&paths)))
@@ -350,6 +359,9 @@ impl<'a> Planner<'a> {
             _ => resource.incomplete.clone(),
         };
         let fields = shown(fields, &subject);
+        if claim == Claim::Granted {
+            self.note_adoptee(record, resource);
+        }
         let loss = kind.loses_data(&changes);
         let change = self.announce(record, action, Some(resource));
         change.fields = fields;

@@ -1,6 +1,6 @@
 //! The holds that keep a plan from taking someone else's resource, or from making one twice.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use drover_core::{
     ErrorClass, Kind, Mark, Resource, Spec,
@@ -8,7 +8,7 @@ use drover_core::{
 };
 
 use super::{Found, Listing, Located, Planner};
-use crate::Declared;
+use crate::{Declared, Notice};
 
 /// Names up to five of `names`, and counts the rest.
 pub(super) fn some_of(names: &[String]) -> String {
@@ -41,6 +41,15 @@ impl<'a> Planner<'a> {
                  it is yours, as after a lost store, or the ID is now someone else's. If it is yours, declare what \
                  `drover show {id}` gives, or pass `--take-over`; if not, remove `adopt`"
             ),
+            _ if resource.fingerprint != *id
+                && resource.mark.as_ref().is_some_and(|mark| mark.version() == 1) =>
+            {
+                format!(
+                    "{kind} `{name}` ({id}) carries its mark, but this store has no record of it, and it would {effect}. If \
+                 it is a clone, which a mark of version 1 cannot tell, run `drover release {id}`. {}",
+                    explanations(stack.as_str())
+                )
+            }
             _ => format!(
                 "{kind} `{name}` ({id}) carries its mark, but this store has no record of it, and it would {effect}. {}",
                 explanations(stack.as_str())
@@ -65,43 +74,63 @@ impl<'a> Planner<'a> {
     }
 
     /// A resource that cannot be read may carry our mark. That matters if the store may have lost track of the stack.
-    pub(super) fn guard_against_blind_spots(&mut self, located: &mut [(&'a Declared, Located<'a>)]) {
-        let is_in_sight = |provider: &str| {
-            self.world.blind_spots(provider).is_empty() || self.options.confirm_gone.contains(provider)
-        };
-        self.schedule.catches_up =
-            self.is_restored && self.mandate.is_none() && self.catalog.providers().all(is_in_sight);
-        let mut missed = BTreeSet::new();
-        for (declared, one) in located.iter() {
-            let is_owned = self
-                .catalog
-                .kind(&declared.provider, &declared.kind)
-                .is_some_and(|kind| kind.condition().is_none());
-            if is_owned && one.stored.is_none() && matches!(one.found, Found::Nothing(_)) {
-                missed.extend(self.providers_of(declared));
-            }
-        }
-        let finds_unrecorded =
-            located.iter().any(|(_, one)| matches!(one.found, Found::Resource(_, Claim::Marked)));
-        for provider in missed {
-            let blind = self.world.blind_spots(provider);
-            let is_busy = blind.iter().any(|(.., class)| *class == ErrorClass::Busy);
-            let is_complete = self.world.knows_stack_at(provider) && !finds_unrecorded && !self.is_restored;
-            if blind.is_empty() || self.options.confirm_gone.contains(provider) || (is_complete && !is_busy) {
+    pub(super) fn guard_against_blind_spots(
+        &mut self,
+        located: &mut [(&'a Declared, Located<'a>)],
+        leftovers: &mut [Located<'a>],
+    ) {
+        let (world, mut sees_all) = (self.world, true);
+        let is_behind = world.notes.is_restored
+            || located.iter().any(|(_, one)| matches!(one.found, Found::Resource(_, Claim::Marked)));
+        for provider in self.catalog.providers() {
+            let blind = world.blind_spots(provider);
+            if blind.is_empty() || self.options.confirm_gone.contains(provider) {
                 continue;
             }
+            sees_all = false;
+            let is_behind = is_behind || !world.knows_stack_at(provider);
+            let is_busy = blind.iter().any(|(.., class)| *class == ErrorClass::Busy);
+            let mut here: Vec<&mut Located<'a>> = Vec::new();
+            for (declared, one) in located.iter_mut() {
+                if self.providers_of(declared).contains(&provider) {
+                    here.push(one);
+                }
+            }
+            here.extend(leftovers.iter_mut().filter(|one| one.record.provider == provider));
+            // It would be created or forgotten, though it may be among what cannot be read.
+            let is_missed = |one: &Located<'_>| match one.found {
+                Found::Nothing(_) => is_behind || (is_busy && one.stored.is_none()),
+                // This is a pool, which would make up for members that it does not see.
+                _ => world.notes.is_restored && one.record.provider != provider,
+            };
             let unread: Vec<String> = blind.iter().map(|(kind, id, _)| format!("{kind} {id}")).collect();
+            if !here.iter().any(|one| is_missed(one)) {
+                if !self.options.destroy
+                    && here.iter().any(|one| one.stored.is_none() && matches!(one.found, Found::Nothing(_)))
+                {
+                    let message = format!(
+                        "{} at `{provider}` cannot be read. If another store applies this stack too, wait until it can",
+                        some_of(&unread)
+                    );
+                    self.notices.push(Notice { address: None, message });
+                }
+                continue;
+            }
             let reason = format!(
                 "{} at `{provider}` cannot be read, and may be this stack's; try again when it can, or pass \
                  `--confirm-gone {provider}`",
                 some_of(&unread)
             );
             // Adoptions wait too: once recorded, they would no longer show that the store was lost.
-            for (declared, one) in located.iter_mut() {
-                if one.is_unrecorded && self.providers_of(declared).contains(&provider) {
-                    one.found = Found::Held(reason.clone());
+            for one in here.into_iter().filter(|one| one.is_unrecorded || is_missed(one)) {
+                if let Found::Resource(resource, _) = one.found {
+                    one.twins.push(resource.id.clone());
                 }
+                one.found = Found::Held(reason.clone());
             }
+        }
+        if sees_all && self.mandate.is_none() {
+            self.notes.is_restored = false;
         }
     }
 
@@ -109,6 +138,7 @@ impl<'a> Planner<'a> {
     fn providers_of(&self, declared: &'a Declared) -> Vec<&'a str> {
         match self.catalog.kind(&declared.provider, &declared.kind) {
             Some(kind) if kind.schema().keeps_members => declared.providers_named().collect(),
+            Some(kind) if kind.condition().is_some() => Vec::new(),
             _ => vec![&declared.provider],
         }
     }
@@ -124,7 +154,7 @@ impl<'a> Planner<'a> {
         let Declared { address, provider, kind: kind_name, .. } = declared;
         let name = kind.machines().and_then(|machines| spec.get(machines.name_field())?.as_str());
         let Some(name) = name else { return Ok(()) };
-        if self.mandate.is_some() || self.options.confirm_gone.contains(provider) {
+        if self.mandate.is_some() {
             return Ok(());
         }
         let world = self.world;
@@ -155,6 +185,13 @@ impl<'a> Planner<'a> {
                 }
                 Some(_) => continue,
             };
+            if self.options.confirm_gone.contains(provider) {
+                self.notice(
+                    address,
+                    format!("{kind_name} {id} is called `{name}` already, so there will be two"),
+                );
+                continue;
+            }
             return Err(format!(
                 "{kind_name} {id} is called `{name}` already. {remedy}; otherwise choose another name, or pass \
                  `--confirm-gone {provider}` to have both"

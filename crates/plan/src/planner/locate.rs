@@ -170,13 +170,17 @@ impl<'a> World<'a> {
         former: Option<Address>,
         adopt: Option<&str>,
     ) -> Located<'a> {
-        let mut marked = self.marked_for(&record, former.as_ref());
-        marked.retain(|resource| {
-            provenance(resource) != Some(Provenance::Doubtful)
-                || !self.options.delete_strays.contains(&resource.id)
+        let marked = self.marked_for(&record, former.as_ref());
+        let mut candidates = marked.clone();
+        candidates.retain(|resource| {
+            let is_certain = provenance(resource) == Some(Provenance::Original)
+                || record.id.as_ref() == Some(&resource.id);
+            is_certain
+                || !(self.options.delete_strays.contains(&resource.id)
+                    || self.is_known_copy(&record.provider, &record.kind, resource))
         });
         let mut located = Located::new(record, stored, former);
-        located.found = self.find(&mut located, &marked, adopt);
+        located.found = self.find(&mut located, &candidates, adopt);
         let mut ours = None;
         match located.found {
             Found::Resource(resource, claim) => {

@@ -5,6 +5,7 @@ mod guards;
 mod inquiry;
 mod locate;
 mod members;
+mod noting;
 mod observed;
 mod release;
 mod remark;
@@ -32,7 +33,7 @@ use self::{
 };
 use crate::{
     Attributes, Catalog, Change, Declared, Diagnostic, Diagnostics, Held, Intent, Location, Mandate,
-    Manifest, Notice, Plan, PlanOptions, Schedule,
+    Manifest, Notes, Notice, Plan, PlanOptions, Schedule,
     schedule::{Builder, Job, Point},
 };
 
@@ -44,8 +45,8 @@ pub struct Recorded<'a> {
     pub serial: u64,
     /// Whether this stack's drift is being reverted.
     pub reverting: bool,
-    /// Whether the store comes from a backup, and this stack has not been applied from it since.
-    pub is_restored: bool,
+    /// What it remembers about this stack besides its records.
+    pub notes: &'a Notes,
     /// What the providers have said that they cannot do, and why.
     pub objections: &'a BTreeMap<Address, String>,
     /// The answers to earlier drafts' questions.
@@ -66,7 +67,7 @@ pub fn plan(
     catalog: &Catalog,
 ) -> (Result<Plan, Diagnostics>, Vec<Question>) {
     let Intent { manifest, options, .. } = intent;
-    let world = World::new(manifest, recorded.records, observed, options, catalog);
+    let world = World::new(manifest, recorded, observed, options, catalog);
     let mut planner = Planner::new(intent, recorded, &world, catalog);
     if !intent.release.is_empty() {
         intent.release.iter().for_each(|(provider, kind, id)| planner.release((provider, kind, id)));
@@ -86,11 +87,11 @@ pub fn plan(
     located.extend(manifest.resources.iter().filter(in_scope).map(|declared| {
         (declared, if is_read_only(declared) { world.nowhere(declared) } else { world.declared(declared) })
     }));
-    planner.guard_against_blind_spots(&mut located);
     let carried: HashSet<&Address> =
         located.iter().filter_map(|(_, one)| Some(&one.stored?.address)).collect();
     let leftovers = world.records.values().filter(|record| !carried.contains(&record.address));
-    let leftovers: Vec<Located<'_>> = leftovers.map(|record| world.recorded(record)).collect();
+    let mut leftovers: Vec<Located<'_>> = leftovers.map(|record| world.recorded(record)).collect();
+    planner.guard_against_blind_spots(&mut located, &mut leftovers);
 
     located.iter().map(|(_, one)| one).chain(&leftovers).for_each(|one| planner.note_owner(one));
     for (declared, one) in &located {
@@ -99,6 +100,7 @@ pub fn plan(
     for leftover in &leftovers {
         planner.find_members(&Declared::recorded(&leftover.record), leftover);
     }
+    planner.take_notes(located.iter().map(|(_, one)| one).chain(&leftovers));
     planner.strays();
     leftovers.iter().for_each(|leftover| planner.remove(leftover));
     // Unless it is a destroy, `located` has all of the manifest, in order.
@@ -131,7 +133,10 @@ struct Planner<'a> {
     objections: &'a BTreeMap<Address, String>,
     findings: &'a BTreeMap<Address, Finding>,
     has_policies: bool,
-    is_restored: bool,
+    /// The stack's notes, as they are to be.
+    notes: Notes,
+    /// Whether each pool that stays is to be protected.
+    pool_protection: HashMap<Address, bool>,
     questions: Vec<Question>,
     /// Where in the manifest the resource that is being planned is.
     position: usize,
@@ -178,7 +183,8 @@ impl<'a> Planner<'a> {
             objections: recorded.objections,
             findings: recorded.findings,
             has_policies: recorded.has_policies,
-            is_restored: recorded.is_restored,
+            notes: recorded.notes.clone(),
+            pool_protection: HashMap::new(),
             questions: Vec::new(),
             position: 0,
             declared: manifest.resources.iter().map(|declared| (&declared.address, declared)).collect(),
@@ -293,6 +299,9 @@ impl<'a> Planner<'a> {
                 change,
                 self.world.records.get(&change.address).and_then(|record| record.id.as_ref()),
             );
+        }
+        if self.notes != *self.world.notes {
+            self.schedule.notes = Some(self.notes);
         }
         let (jobs, after) = self.order.finish();
         Ok(Plan {

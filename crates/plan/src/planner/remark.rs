@@ -12,25 +12,26 @@ impl Planner<'_> {
         let (Some(marker), Some(mark)) = (marker, &resource.mark) else { return };
         if self.mandate.is_none()
             && resource.busy.is_none()
-            && marker.wanted(record, mark.protect(), resource, &[]) != *mark
+            && marker.wanted(record, record.protect, resource, &[]) != *mark
         {
             self.order.put(Point::Remarked(record.address.clone()), Job::Remark(Box::new(record.clone())));
         }
     }
 
-    /// Does so for the members of the pools that stay.
+    /// Does so for the members of the pools that stay. Their marks also carry their pool's protection.
     pub(super) fn remark_members(&mut self) {
         let world = self.world;
         for record in world.member_records.values() {
-            let stays = !self.options.destroy
-                && record.address.keeper().is_some_and(|pool| self.declared.contains_key(&pool));
+            let pool = record.address.keeper().filter(|pool| !self.stuck.contains(pool));
             let lookup = world.listing(&record.provider, &record.kind).zip(record.id.as_ref());
-            if let Some(Standing::Ours(resource)) =
-                lookup.map(|(listing, id)| record.standing(listing.lookup(id)))
-                && stays
+            if let Some(&protect) = pool.and_then(|pool| self.pool_protection.get(&pool))
+                && let Some(Standing::Ours(resource)) =
+                    lookup.map(|(listing, id)| record.standing(listing.lookup(id)))
                 && record.unfinished.is_none()
             {
-                self.remark(record, resource);
+                let mut record = Record::clone(record);
+                record.protect = protect;
+                self.remark(&record, resource);
             }
         }
     }

@@ -15,11 +15,13 @@ impl Planner<'_> {
             Found::Invalid(..) if located.stored.is_none() => {}
             // `adopt` stays in a manifest long after its ID has gone to someone else.
             Found::Resource(resource, Claim::Granted)
-                if located.is_unrecorded && !self.is_as(declared, located, resource) =>
+                if located.is_unrecorded
+                    && (self.succeeds_adoptee(&located.record, resource)
+                        || !self.is_as(declared, located, resource)) =>
             {
                 let Resource { id, name, .. } = resource;
                 let message = format!(
-                    "{} `{name}` ({id}) was never adopted and is not as declared, so it is left alone",
+                    "{} `{name}` ({id}) was never adopted and may be a stranger with that ID, so it is left alone",
                     declared.kind
                 );
                 self.notice(&declared.address, message);
@@ -105,12 +107,14 @@ impl Planner<'_> {
         self.check_deletable(record, resource, "deleted")?;
         self.check_take_over(located, resource, claim, "be deleted")?;
         self.check_unrivalled(located, resource)?;
+        self.check_members_reachable(address)?;
         self.take_members(address, Some("be deleted"))?;
         self.delete(located, None);
         for held in [address.clone(), address.with_index(None)] {
             self.order.order(Point::UsersUpdated(held), Point::Deleted(address.clone()), Strength::LetGo);
         }
-        let members = self.members_of(address).len();
+        let members =
+            self.recorded_members(address).len() + self.found_members.get(address).map_or(0, Vec::len);
         self.announce(record, Action::Delete, Some(resource)).reason =
             (members > 0).then(|| format!("it deletes all its machines: {members}"));
         Ok(())
@@ -159,7 +163,11 @@ impl Planner<'_> {
             return Err(format!("it would be {verb}, which nobody has approved; apply to do that"));
         }
         let declared = self.declared.get(address).is_some_and(|declared| declared.protect);
-        if declared || record.protect || resource.mark.as_ref().is_some_and(|mark| mark.protect()) {
+        if declared
+            || record.protect
+            || self.finds_protected_members(address)
+            || resource.mark.as_ref().is_some_and(|mark| mark.protect())
+        {
             let help = "to lift the protection, declare it with `protect: false` and apply that first";
             return self.reject(address, format!("`{address}` is protected, and would be {verb}"), help);
         }

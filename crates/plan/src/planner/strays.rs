@@ -100,8 +100,9 @@ impl<'a> Planner<'a> {
         if let Some(cause) = refusal.or(mark.protect().then(|| "its mark protects it".to_owned())) {
             let message =
                 format!("{kind} `{}` ({id}) at `{provider}` cannot be deleted: {cause}", resource.name);
-            let help =
-                format!("declare it with `adopt: {id}`, lift the protection, then remove the declaration");
+            let help = format!(
+                "run `drover release {id}`, which also ends the protection of its mark, and delete it at the provider"
+            );
             self.errors.push(Location::whole(format!("stack {}", record.stack)).error(message, help));
         }
         self.announce(&record, Action::Delete, Some(resource)).reason = Some(reason.to_owned());

@@ -58,6 +58,10 @@ impl<'a> Planner<'a> {
                 _ => {
                     let (id, name) = (&holder.id, &holder.name);
                     return Err(match &holder.mark {
+                        Some(mark) if mark.stack() == world.stack => format!(
+                            "its `{field}` is taken by the stray {kind} `{name}` ({id}); choose another, take that one with \
+                             `adopt: {id}`, or pass `--delete-stray {id}`"
+                        ),
                         Some(mark) => format!(
                             "its `{field}` is taken by {kind} `{name}` ({id}), which is `{}` in stack `{}`; choose another",
                             mark.key(),

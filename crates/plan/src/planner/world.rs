@@ -7,13 +7,14 @@ use drover_core::{
     ownership::{Provenance, provenance},
 };
 
-use super::{Key, Listing, Observed, suspicion};
-use crate::{Catalog, Manifest, PlanOptions};
+use super::{Key, Listing, Observed, Recorded, suspicion};
+use crate::{Catalog, Manifest, Notes, PlanOptions, notes::Sighted};
 
 pub(super) struct World<'a> {
     pub(super) stack: &'a Stack,
     pub(super) catalog: &'a Catalog,
     pub(super) options: &'a PlanOptions,
+    pub(super) notes: &'a Notes,
     observed: &'a Observed,
     /// This stack's records, but for those of pools' members.
     pub(super) records: BTreeMap<&'a Address, &'a Record>,
@@ -36,12 +37,14 @@ pub(super) struct World<'a> {
 impl<'a> World<'a> {
     pub(super) fn new(
         manifest: &'a Manifest,
-        all: &'a [Record],
+        recorded: &Recorded<'a>,
         observed: &'a Observed,
         options: &'a PlanOptions,
         catalog: &'a Catalog,
     ) -> Self {
+        let all = recorded.records;
         let mut world = Self {
+            notes: recorded.notes,
             stack: &manifest.stack,
             catalog,
             options,
@@ -100,9 +103,16 @@ impl<'a> World<'a> {
             && let Some(pool) = address.keeper()
             && matches!(provenance(resource), Some(Provenance::Original | Provenance::Unproven))
             && !self.member_records.contains_key(&address)
+            && !self.is_known_copy(provider, kind, resource)
         {
             self.unrecorded_members.entry(pool).or_default().push((address, resource));
         }
+    }
+
+    /// Whether the store has seen `resource` beside the original of its mark.
+    pub(super) fn is_known_copy(&self, provider: &str, kind: &str, resource: &Resource) -> bool {
+        resource.mark.as_ref().is_some_and(|mark| mark.version() == 1)
+            && self.notes.copies.contains(&Sighted::new(provider, kind, resource))
     }
 
     pub(super) fn listing(&self, provider: &str, kind: &str) -> Option<&'a Listing> {

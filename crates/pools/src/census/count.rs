@@ -63,9 +63,12 @@ pub(crate) async fn take(
         unasked: Vec::new(),
         census: Census::default(),
     };
+    let own =
+        snapshot.records.iter().find(|record| record.stack == entry.stack && record.address == entry.address);
+    let has_secrets = own.is_some_and(|own| own.secret_fields.contains("sources") && !own.secrets.is_empty());
     let mut tags = entry.state.tags.clone();
     for source in &pool.sources {
-        let tagging = tags.tagging(&catalog, &source.provider, &source.kind, &source.spec);
+        let tagging = tags.tagging(source.template(&catalog), has_secrets);
         tags.note(&tagging);
         counter.census.taggings.push(tagging);
     }
@@ -98,6 +101,7 @@ pub(crate) async fn take(
     }
     counter.refuse_surplus();
     counter.count_busy(busy);
+    counter.census.objections.extend(counter.census.contested.clone());
     Ok(counter.census)
 }
 
@@ -161,7 +165,9 @@ impl Counter<'_> {
     }
 
     fn blank(&self, address: Address, provider: &str, kind: &str) -> Record {
-        Record::new(self.entry.stack.clone(), address, provider.to_owned(), kind.to_owned())
+        let mut record = Record::new(self.entry.stack.clone(), address, provider.to_owned(), kind.to_owned());
+        record.protect = self.entry.protect;
+        record
     }
 
     fn count_recorded(&mut self, provider: &str, kind: &str, listing: Option<&Listing>) {
@@ -216,7 +222,7 @@ impl Counter<'_> {
             })
             .owner
             {
-                Owner::Found(resource, claim) => self.admit(self.newcomer(record, resource, claim), resource),
+                Owner::Found(resource, _) => self.admit(record, resource),
                 Owner::Ambiguous(several) => {
                     let ids: Vec<&str> = several.iter().map(|resource| resource.id.as_str()).collect();
                     let remedy = "`drover release` the copy by its ID";
@@ -239,14 +245,21 @@ impl Counter<'_> {
     }
 
     /// Takes over a marked machine if an apply allows that, or if it is just as the pool would have made it.
-    fn admit(&mut self, machine: Machine, resource: &Resource) {
-        if self.is_approved(&machine.record.address) {
+    fn admit(&mut self, record: Record, resource: &Resource) {
+        let is_approved = self.is_approved(&record.address);
+        for (source, tagging) in self.pool.sources.iter().zip(&mut self.census.taggings) {
+            if source.provider == record.provider && source.kind == record.kind {
+                tagging.learn(source.template(self.catalog), &record.address, resource, is_approved);
+            }
+        }
+        let machine = self.newcomer(record, resource, Claim::Marked);
+        if is_approved {
             self.census.machines.push(machine);
         } else if machine.is_finished && !machine.outdated && self.entry.fate == Fate::Keep {
             self.unasked.push(machine.record.address.clone());
             self.census.machines.push(machine);
-        } else {
-            self.census.objections.push(unrecorded(&resource.name));
+        } else if resource.mark.as_ref().is_some_and(|mark| mark.version() > 1) {
+            self.census.contested = Some(unrecorded(&resource.name));
         }
     }
 
@@ -304,7 +317,7 @@ impl Counter<'_> {
             for machine in
                 census.machines.extract_if(.., |machine| self.unasked.contains(&machine.record.address))
             {
-                census.objections.push(unrecorded(&machine.record.name));
+                census.contested = Some(unrecorded(&machine.record.name));
             }
         }
         let matching = census.machines.iter().filter(|machine| machine.claim == Claim::Granted).count();
@@ -335,6 +348,6 @@ impl Counter<'_> {
 
 fn unrecorded(name: &str) -> String {
     format!(
-        "{name} carries its mark but has no record, and is left alone; `drover plan` says what can be done"
+        "{name} carries its mark but has no record, so it is left alone and none is made; `drover plan` says what can be done"
     )
 }

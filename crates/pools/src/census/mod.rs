@@ -56,6 +56,8 @@ pub(crate) struct Census {
     pub(crate) starting: bool,
     /// Why machines that could be members are not used.
     pub(crate) objections: Vec<String>,
+    /// Why it must not grow, if another store has made machines for it that it has not taken over.
+    pub(crate) contested: Option<String>,
     /// Whether more match `take_over` than it may have, so that none is taken.
     pub(crate) overrun: bool,
     /// The names of all machines that were seen, members or not.
@@ -100,10 +102,10 @@ impl Census {
     pub(crate) fn note_tags(&self, tags: &mut Tags) {
         let in_use: BTreeSet<&str> =
             self.machines.iter().map(|machine| tag_of(&machine.record.address)).collect();
-        tags.retain(|tag| in_use.contains(tag));
         for tagging in &self.taggings {
             tags.note(tagging);
         }
+        tags.retain(|tag| in_use.contains(tag) || self.taggings.iter().any(|tagging| tagging.tag == tag));
     }
 
     /// Whether a source has more machines of its present template than its `max`.

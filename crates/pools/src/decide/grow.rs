@@ -47,6 +47,7 @@ impl Round<'_, '_> {
                     .census
                     .closed
                     .get(&source.provider)
+                    .or(self.view.census.contested.as_ref())
                     .or(setback.map(|setback| &setback.cause))?
                     .clone(),
             };

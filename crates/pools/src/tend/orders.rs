@@ -76,8 +76,8 @@ impl Dispatch<'_> {
         }
     }
 
-    /// Brings up to date the records of members that were last seen with other credentials, or that do not know of all
-    /// of the pool's secrets.
+    /// Brings up to date the records of members that were last seen with other credentials, or that do not know of the
+    /// pool's protection or of all its secrets.
     pub(super) fn refresh_records(&self) -> Vec<Write> {
         let (catalog, own, mut writes) = (self.desk.catalog(), self.own_record(), Vec::new());
         for machine in &self.census.machines {
@@ -86,8 +86,14 @@ impl Dispatch<'_> {
             let is_settled = machine.claim == Claim::Recorded && !machine.busy && record.unfinished.is_none();
             let lacks_secrets =
                 !machine.outdated && own.is_some_and(|own| !own.secrets.is_subset(&record.secrets));
-            if is_seen && is_settled && (lacks_secrets || !record.was_seen_with(credentials)) {
+            if is_seen
+                && is_settled
+                && (lacks_secrets
+                    || record.protect != self.entry.protect
+                    || !record.was_seen_with(credentials))
+            {
                 let mut fresh = record.clone();
+                fresh.protect = self.entry.protect;
                 fresh.note_seen_with(credentials);
                 self.add_secrets(&mut fresh, own);
                 writes.push(Write::Record(Box::new(fresh)));
@@ -228,6 +234,7 @@ impl Dispatch<'_> {
             source.kind.clone(),
         );
         record.name = self.name(&address);
+        record.protect = self.entry.protect;
         let name = record.name.clone();
         self.declare(&mut record, at, &name);
         let making = self

@@ -79,7 +79,8 @@ fn a_migrated_container_is_followed_to_its_new_node() {
         assert_eq!((&item.spec["node"], item.drifted), (&json!("pve2"), false));
         world.apply(&db("memory: 1024")).await;
         world.apply(&db("memory: 1024, node: pve2")).await;
-        assert_eq!(world.writes(), ["PUT /nodes/pve2/lxc/100/config"]);
+        // The second write notes the new node in the mark.
+        assert_eq!(world.writes(), ["PUT /nodes/pve2/lxc/100/config"; 2]);
     });
 }
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use drover_actors::PlanOptions;
 use drover_http::{Transport, TransportError};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -97,7 +98,10 @@ fn after_a_crash_at_any_moment_of_a_change_one_more_apply_finishes_it() {
         world.apply(&before).await;
         let (a, c) = (world.item("a").await.id, world.item("c").await.id);
         let ended = world.cut(&after, moment, lose_store).await;
-        world.apply(&after).await;
+        let mut options = PlanOptions::default();
+        options.take_over = lose_store;
+        world.apply_with(&after, &options).await;
+        assert!(world.plan(&after).await.is_empty());
         tokio::time::sleep(Duration::from_secs(60)).await;
         let fleet = world.fleet().await;
         assert!(

@@ -143,7 +143,8 @@ fn a_migration_is_neither_drift_nor_a_reason_to_replace() {
         world.forget_requests();
         world.apply(&app("onboot: true")).await;
         world.apply(&app("onboot: true, node: pve3")).await;
-        assert_eq!(world.writes(), ["POST /nodes/pve3/qemu/100/config"]);
+        // The second write notes the new node in the mark.
+        assert_eq!(world.writes(), ["POST /nodes/pve3/qemu/100/config"; 2]);
         world.office.order(json!({"do": "migrate", "vmid": 100, "node": "pve2"}));
         assert!(world.plan(&app("onboot: true, full: false")).await.is_empty());
     });

@@ -1,6 +1,6 @@
 //! Clones, restored copies and reused IDs.
 
-use drover_actors::PlanOptions;
+use drover_actors::{PlanOptions, Store};
 use drover_pools::Scale;
 use serde_json::{Value, json};
 
@@ -202,5 +202,39 @@ fn a_container_clone_that_keeps_the_host_name_is_not_taken_for_its_original() {
         let mut options = PlanOptions::default();
         options.delete_strays.insert("300".to_owned());
         assert_eq!(world.apply_with(&manifest, &options).await.done.create, 1);
+    });
+}
+
+#[test]
+fn a_pool_keeps_the_member_that_has_the_id_of_one_that_is_gone() {
+    simulate(async |world| {
+        let manifest = pool(&format!("nomad: ~, sources: [{OFFICE}]"));
+        world.apply(&manifest).await;
+        world.pools.scale(&Scale::new("workers", 1)).await.unwrap();
+        let first = world.switch_store(Store::in_memory().unwrap());
+        world.apply(&manifest).await;
+        for size in [0, 1] {
+            world.pools.scale(&Scale::new("workers", size)).await.unwrap();
+        }
+        let heir = guest(world, 100);
+        world.switch_store(first);
+        world.forget_requests();
+        world.supervise();
+        pass(300).await;
+        assert_eq!((world.office.machines(), world.writes()), (vec![heir], vec![]));
+    });
+}
+
+#[test]
+fn a_volume_that_is_renamed_while_it_is_made_stays_ours() {
+    simulate(async |world| {
+        let manifest = stack(&[hetzner("volume", "disk", "", "")]);
+        world.cloud.order(json!({"do": "task_time", "seconds": 20}));
+        assert!(!world.cut(&manifest, 3000, false).await);
+        let id = world.cloud.all("volumes")[0]["id"].clone();
+        world.cloud.order(json!({"do": "edit", "id": id, "fields": {"name": "other"}}));
+        world.apply(&manifest).await;
+        let volumes = world.cloud.all("volumes");
+        assert_eq!((volumes.len(), &volumes[0]["id"], &volumes[0]["name"]), (1, &id, &json!("disk")));
     });
 }

@@ -109,7 +109,10 @@ impl Referee {
         let estate = &self.estate;
         match deed {
             0 => estate.remove(&asset),
-            1 => estate.disown(&asset),
+            1 => {
+                estate.disown(&asset);
+                self.book().disowned.insert(asset.id.clone());
+            }
             _ => {
                 estate.remove(&asset);
                 estate.order(&asset, json!({"do": "add", "vm": asset.sort == Sort::Vm}));

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    estate::{Asset, Estate},
+    estate::{Asset, Estate, Sort},
     wishes::{POOL_MAX, Wishes},
 };
 
@@ -35,6 +35,8 @@ pub struct Book {
     pub wrong_project: Option<&'static str>,
     /// Whether the writes come from someone else's store, which has the same stack names.
     pub intruding: bool,
+    /// The guests that someone has taken the mark off, by ID.
+    pub disowned: BTreeSet<String>,
     /// What only a lost store knew.
     pub forgotten: BTreeSet<String>,
     /// Whether lists repeat an earlier reply, and lack what is new.
@@ -51,6 +53,8 @@ pub struct Book {
     looked: Option<Instant>,
     /// What Drover has sent a delete for.
     doomed: BTreeSet<String>,
+    /// The servers whose SSH key was deleted while they were strays. Declared again, they are replaced for the new one.
+    keyless: BTreeSet<String>,
     lists: BTreeMap<String, (Instant, Bytes)>,
 }
 
@@ -157,6 +161,10 @@ impl Referee {
             self.breach(format!("unjournaled write: {line}"));
         }
         self.book().writes += 1;
+        if request.method() == "DELETE" && segments.contains(&"ssh_keys") {
+            let book = &mut *self.book();
+            book.keyless.extend(book.forgotten.clone());
+        }
         let is_target = |asset: &Asset| asset.provider() == provider && segments.contains(&asset.id.as_str());
         let Some(target) = self.assets().into_iter().find(is_target) else { return };
         let deletes = request.method() == "DELETE";
@@ -181,9 +189,10 @@ impl Referee {
             let wants = |wishes: &Wishes| {
                 wishes.0.get(target.address()).is_some_and(|wish| wish.reborn == target.reborn)
             };
-            deletes
-                && (target.mark.as_ref().is_some_and(|mark| mark.protect)
-                    || self.book().wishes.iter().all(wants))
+            let book = self.book();
+            let is_keyless = target.sort == Sort::Server && book.keyless.contains(&target.key());
+            let is_protected = target.mark.as_ref().is_some_and(|mark| mark.protect);
+            deletes && (is_protected || (!is_keyless && book.wishes.iter().all(wants)))
         };
         if is_wanted && !target.is_going() {
             self.breach(format!("wrongful delete: {line}, {target:?}"));

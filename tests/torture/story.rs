@@ -115,6 +115,9 @@ impl<'a> Story<'a> {
     }
 
     async fn turn(&mut self) {
+        // `adopt` is how a user takes back what has lost its mark, and this one does not want to.
+        let disowned = std::mem::take(&mut self.referee.book().disowned);
+        self.adopted.retain(|_, id| !disowned.contains(id));
         let rng = &mut self.rng;
         (0..rng.u8(..5)).for_each(|_| self.referee.brew(rng));
         let command = match rng.u8(..20) {

@@ -297,7 +297,9 @@ impl<'a> Operation<'a> {
         self.state.verified = true;
         self.announce();
         self.converge(&mut Gone).await?;
-        if let Some(id) = &self.state.record.id {
+        if let Some(id) = &self.state.record.id
+            && !self.state.has_successor
+        {
             self.report_seen(id, Lookup::Gone);
         }
         // Between the halves of a replacement, the record remembers which copies are not the new one.

@@ -76,6 +76,8 @@ impl Record {
             _ if same_fingerprint && resource.fingerprint == resource.id => Standing::Ours(resource),
             Some(birth) if birth != self.birth() => Standing::Gone,
             _ if same_fingerprint => Standing::Ours(resource),
+            // The record has yet to note the fingerprint, and the name may have changed since the create.
+            Some(_) if resource.fingerprint == resource.id => Standing::Ours(resource),
             Some(_) if provenance(resource) == Some(Provenance::Doubtful) && !has_marked_name(resource) => {
                 Standing::NotOurs(resource)
             }

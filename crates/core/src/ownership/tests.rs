@@ -38,7 +38,7 @@ fn made(seed: u64, credentials: &Credentials) -> (Record, Resource) {
             Baseline::born(untyped(json!({"name": "db", "template": 9000, "password": "hunter2"})));
         marker.conceive(&mut record, seed);
         let mut guest = Resource::new("100", "db", "running");
-        guest.fingerprint = format!("uuid-{seed}");
+        guest.fingerprint = "uuid".to_owned();
         guest.mark = Some(marker.at_create(&record).for_id("100"));
         record.bind(&guest);
         record.note_seen_with(Some(credentials));
@@ -93,10 +93,9 @@ fn a_restore_in_place_stays_ours_though_its_fingerprint_changes() {
 
 #[test]
 fn a_successor_with_the_same_id_is_not_the_recorded_resource() {
-    let (record, original) = made(1, &token("a"));
-    let (_, mut successor) = made(2, &token("a"));
-    // Declared MAC addresses make two containers' fingerprints the same.
-    successor.fingerprint = original.fingerprint;
+    // Their fingerprints are the same, as those of two containers with declared MAC addresses are.
+    let (record, _) = made(1, &token("a"));
+    let (_, successor) = made(2, &token("a"));
     assert_eq!(owner(&record, Some(&Lookup::Present(successor.clone())), &[&successor]), "100 Marked");
 }
 

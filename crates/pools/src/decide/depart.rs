@@ -187,10 +187,20 @@ impl<'a> Round<'a, '_> {
                 Err(cause) => return self.fail(member, departure, cause),
             },
             (Stage::Draining | Stage::Deleting, None) => departure.stage = Stage::Purging,
+            // No delete is sent for what seems to be gone: if it is there after all, its mark brings it back.
+            (Stage::Deleting, Some(member))
+                if member.machine.presence == Presence::Gone
+                    && !member.machine.record.is_amid(Action::Delete) =>
+            {
+                order = Some(Order::Forget(address.clone()));
+            }
+            (Stage::Deleting, Some(member))
+                if departure.why == Why::Gone && !member.machine.record.is_amid(Action::Delete) =>
+            {
+                return;
+            }
             (Stage::Deleting, Some(member)) => {
-                let begun = member.machine.busy
-                    || member.machine.record.is_amid(Action::Delete)
-                    || member.machine.presence == Presence::Gone;
+                let begun = member.machine.busy || member.machine.record.is_amid(Action::Delete);
                 let can_stay = !begun
                     && (departure.why != Why::Broken
                         || member.node.is_some_and(|node| node.state == NodeState::Ready));

@@ -121,6 +121,7 @@ impl Operation<'_> {
             Standing::Gone | Standing::NotOurs(_) => None,
             Standing::Unknown(error) => return Ok(Err(error.clone())),
         };
+        self.state.has_successor = found.is_none() && matches!(lookup, Lookup::Present(_));
         self.report_seen(id, lookup);
         Ok(Ok(found))
     }

@@ -47,6 +47,8 @@ pub(super) struct State {
     first_read: Option<(Instant, Lookup)>,
     /// Whether the resource has been held against the plan. After our own first write it would differ.
     pub(super) verified: bool,
+    /// Whether another resource had the record's ID at the last look.
+    pub(super) has_successor: bool,
     /// Whether this operation, and not an earlier one, made the resource.
     pub(super) created: bool,
     /// The ID that its create asks for.
@@ -89,6 +91,7 @@ impl State {
             },
             first_read,
             verified: false,
+            has_successor: false,
             created: false,
             claim: record.open_step().and_then(|step| step.claim.clone()),
             doubt: record.open_step().is_some(),

@@ -19,17 +19,22 @@ pub struct Browser {
 
 impl Browser {
     pub fn start(sandbox: &Sandbox) -> Self {
-        let mut driver = Command::new("chromedriver")
-            .arg("--port=0")
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("install Chromium and chromedriver");
-        let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        let port = lines
-            .find_map(|line| {
+        // It picks a port that is free for IPv6, and exits if that one is taken for IPv4.
+        let (driver, port) = eventually("chromedriver listens", || {
+            let mut driver = Command::new("chromedriver")
+                .arg("--port=0")
+                .stdout(Stdio::piped())
+                .spawn()
+                .expect("install Chromium and chromedriver");
+            let mut lines = BufReader::new(driver.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+            let port = lines.find_map(|line| {
                 Some(line.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned())
-            })
-            .unwrap();
+            });
+            if port.is_none() {
+                driver.wait().unwrap();
+            }
+            Some((driver, port?))
+        });
         let flags = "--headless --disable-gpu --disable-quic --no-first-run --no-proxy-server --disable-background-networking \
                      --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1400,960";
         let mut arguments: Vec<String> = flags.split(' ').map(str::to_owned).collect();

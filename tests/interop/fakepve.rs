@@ -80,7 +80,8 @@ fn lifecycle(login: &str) {
     assert_eq!(apply(&format!("{second}, running: false")).1["status"], "stopped");
 
     std::fs::remove_dir_all(sandbox.path(".drover")).unwrap();
-    assert_has(apply(&second).0, "4 adopted");
+    assert_has(apply(&format!("{second}, running: false")).0, "4 adopted");
+    assert_eq!(apply(&second).1["status"], "running");
     assert_has(apply("vmid: 500, running: false").0, "1 replaced");
     assert_has(sandbox.ok("destroy -f shop.yaml --yes").stdout, "4 deleted");
     assert_eq!(sandbox.ok("ls --json").json(), json!([]));

@@ -51,7 +51,7 @@ fn record() -> [Vec<Value>; 2] {
                         )
                         .await;
                     world.lose_store();
-                    world.destroy(WHOLE).await;
+                    world.apply_with(WHOLE, &destroy_taking_over()).await;
                 }
             }
             all[0].extend(world.cloud.exchanges());

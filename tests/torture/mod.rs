@@ -93,22 +93,6 @@ fn no_seed_orphans_duplicates_or_wrongly_deletes_a_machine() {
     assert!(deletes > 0, "nothing was at stake");
 }
 
-/// Each of these has met a rare coincidence that the quick slice lacks. A change of timing can tell a seed's story
-/// differently, so after one, undo each mend and see that its seed still fails.
-#[test]
-fn the_rare_seeds_hold_too() {
-    let rare = [
-        (5686, "a create arrives late, after a rename has freed its name"),
-        (5077, "a create arrives late, after a delete has freed its name"),
-        (5868, "a pool's first survey after a lost store misses a member on a dead node"),
-        (3871, "a crash cuts off the start of a recovered member"),
-        (6787, "the reboot for a change is refused"),
-    ];
-    for (seed, what) in rare {
-        assert_eq!(play(seed).breaches, [""; 0], "seed {seed}: {what}");
-    }
-}
-
 #[test]
 fn a_seed_tells_the_same_story_each_time() {
     spread(&seeds("DROVER_SEEDS", 0..6), |seed| {

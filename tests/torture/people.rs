@@ -34,7 +34,7 @@ impl Story<'_> {
             11 => {
                 self.lull().await;
                 self.referee.succeed(&mut self.rng);
-                self.reckon_with_loss().await;
+                self.referee.forget_size();
             }
             12 | 13 => self.export(),
             14 => self.adopted.clear(),

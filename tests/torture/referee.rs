@@ -108,7 +108,7 @@ impl Referee {
         assets
     }
 
-    /// A pool that has lost its size takes that of what it finds.
+    /// A pool that has lost its size takes that of what it finds, and one that rolls may not know yet of an outside delete.
     pub fn forget_size(&self) {
         let up = self.ours().iter().filter(|asset| asset.is_in("batch") && asset.is_up()).count();
         let book = &mut *self.book();

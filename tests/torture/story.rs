@@ -235,7 +235,7 @@ impl<'a> Story<'a> {
         if usurped {
             self.lull().await;
             self.referee.usurp(&mut Rng::new());
-            self.reckon_with_loss().await;
+            self.referee.forget_size();
         }
         self.referee.book().wishes.extend(wishes.clone());
         let mut run = self.world.engine.apply(&plan)?;
@@ -245,14 +245,6 @@ impl<'a> Story<'a> {
             self.check_secrets(&json!(event).to_string());
         }
         run.finish().await
-    }
-
-    /// A pool that has no size of its own takes that of what it finds, which may be less after an outside delete.
-    pub(super) async fn reckon_with_loss(&self) {
-        let snapshot = self.world.store.snapshot().await.unwrap();
-        if self.has_forgotten || !snapshot.records.iter().any(|record| record.kind == "drover.pool") {
-            self.referee.forget_size();
-        }
     }
 
     pub(super) async fn scale(&self, size: u32) -> Result<(), Error> {

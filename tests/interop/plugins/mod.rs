@@ -71,7 +71,7 @@ impl Sandbox {
     /// Applies `entries`, which must take these changes and leave none.
     #[track_caller]
     fn converge(&self, entries: &[String], counts: &str) -> String {
-        let Output { stdout, stderr, .. } = self.on("apply --yes", entries).exits(0);
+        let Output { stdout, stderr, .. } = self.on("apply --yes --allow-destroy", entries).exits(0);
         assert_has(&stdout, counts);
         self.ok("plan --detailed-exitcode -f m.yaml");
         stdout + &stderr
@@ -175,7 +175,7 @@ fn a_python_pack_blocks_remediates_and_passes_a_large_value_on() {
         .converge(&[note("memo", &format!("text: {:?}", "${file:part.txt}".repeat(6)), "")], "1 to create");
     let made = sandbox.notes("shelf").remove(0).1;
     assert!(made["text"] == large && made["folder"] == "filed");
-    assert!(sandbox.ok("show memo --json").json()["outputs"]["text"] == large);
+    assert!(sandbox.ok("show memo --json").json()["outputs"]["text"] == drover_core::Secret::MASK);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     net::TcpListener,
     os::unix::{fs::MetadataExt, process::CommandExt},
+    path::PathBuf,
     process::{Child, Command},
     time::Duration,
 };
@@ -15,11 +16,17 @@ use super::{succeed, tool};
 use crate::support::*;
 
 const NOBODY: u32 = 65534;
+/// The name of a client that is no pool's machine.
+pub const STATIC: &str = "static";
 
 pub struct Agents {
     pub url: String,
     /// With ACLs, the management token.
     pub token: String,
+    /// What is added to the config of the next clients, by their server's type. `meta` adds to theirs.
+    pub traits: BTreeMap<&'static str, Value>,
+    /// Whether clients cannot reach the server. They are then stopped where they stand, and no new one joins.
+    is_link_down: bool,
     rpc: u16,
     server: Option<Child>,
     clients: BTreeMap<String, Child>,
@@ -43,6 +50,8 @@ impl Agents {
         let agents = Self {
             url: String::new(),
             token: String::new(),
+            traits: BTreeMap::new(),
+            is_link_down: false,
             rpc: 0,
             server: None,
             clients: BTreeMap::new(),
@@ -97,7 +106,7 @@ impl Agents {
     }
 
     fn serve(&mut self, scheme: &str, mut config: Value) {
-        config["server"] = json!({"enabled": true, "bootstrap_expect": 1});
+        config["server"] = json!({"enabled": true, "bootstrap_expect": 1, "heartbeat_grace": "8s", "min_heartbeat_ttl": "2s"});
         let (server, http, rpc) = self.agent("server", config);
         (self.server, self.url, self.rpc) = (Some(server), format!("{scheme}://127.0.0.1:{http}"), rpc);
     }
@@ -172,27 +181,64 @@ impl Agents {
 
     /// Submits a job of one task, to which `task` adds.
     pub fn submit(&self, id: &str, kind: &str, count: u32, task: Value) {
+        self.submit_group(id, kind, json!({"Count": count}), task);
+    }
+
+    /// So too, with the group's own fields.
+    pub fn submit_group(&self, id: &str, kind: &str, mut group: Value, task: Value) {
         let mut all = json!({"Name": "task", "Driver": "raw_exec", "LogConfig": {"Disabled": true}, "Resources": {"CPU": 100, "MemoryMB": 3000}, "Config": {"command": "/bin/sleep", "args": ["600"]}});
         all.as_object_mut().unwrap().extend(task.as_object().unwrap().clone());
-        let group = json!({"Name": "main", "Count": count, "Tasks": [all]});
+        group["Name"] = json!("main");
+        group["Tasks"] = json!([all]);
         self.call(
             "POST /jobs",
             json!({"Job": {"ID": id, "Type": kind, "Datacenters": ["*"], "TaskGroups": [group]}}),
         );
     }
 
+    /// The folder of a running allocation.
+    pub fn folder_of(&self, allocation: &Value) -> PathBuf {
+        let node = self.call(&format!("GET /node/{}", allocation["NodeID"].as_str().unwrap()), Value::Null);
+        let port = node["HTTPAddr"].as_str().unwrap().rsplit(':').next().unwrap();
+        self.folder.path().join(port).join("alloc").join(allocation["ID"].as_str().unwrap())
+    }
+
+    pub fn set_link_down(&mut self, is_down: bool) {
+        self.is_link_down = is_down;
+        for client in self.clients.values() {
+            succeed(
+                Command::new("kill")
+                    .arg(if is_down { "-STOP" } else { "-CONT" })
+                    .arg(client.id().to_string()),
+            );
+        }
+    }
+
     pub fn join(&mut self, name: &str) {
+        self.join_with(name, &json!({}));
+    }
+
+    /// Starts a client, to whose config `traits` adds.
+    pub fn join_with(&mut self, name: &str, traits: &Value) {
         // The cloud fingerprinters would ask metadata addresses.
         let options = json!({"driver.allowlist": "raw_exec", "fingerprint.denylist": "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"});
-        let client = json!({
+        let mut client = json!({
             "enabled": true, "servers": [format!("127.0.0.1:{}", self.rpc)], "node_class": "worker", "network_interface": "lo",
             "cpu_total_compute": 4000, "memory_total_mb": 4000, "meta": {"server": name}, "options": options,
         });
+        client.as_object_mut().unwrap().extend(traits.as_object().unwrap().clone());
+        client["meta"]["server"] = json!(name);
         let (child, ..) = self.agent(
             name,
             json!({"client": client, "plugin": [{"raw_exec": [{"config": [{"enabled": true}]}]}]}),
         );
         self.clients.insert(name.to_owned(), child);
+    }
+
+    /// Keeps a client running for each machine, for so many seconds.
+    pub fn pass(&mut self, sandbox: &Sandbox, seconds: u64) {
+        let began = tokio::time::Instant::now();
+        self.until(sandbox, "the time has passed", |_| began.elapsed().as_secs() >= seconds);
     }
 
     /// Keeps a client running for each machine, until `condition` holds. No machine may go while its node has work.
@@ -206,9 +252,8 @@ impl Agents {
             let names: Vec<&str> = running
                 .filter_map(|machine| machine["name"].as_str().or(machine["config"]["name"].as_str()))
                 .collect();
-            for (name, mut client) in
-                self.clients.extract_if(.., |name, _| !names.contains(&name.as_str())).collect::<Vec<_>>()
-            {
+            let is_gone = |name: &String, _: &mut Child| name != STATIC && !names.contains(&name.as_str());
+            for (name, mut client) in self.clients.extract_if(.., is_gone).collect::<Vec<_>>() {
                 let _ = (client.kill(), client.wait());
                 assert!(
                     !self.running().iter().any(|one| one["NodeName"] == *name),
@@ -224,8 +269,10 @@ impl Agents {
                 }
             }
             for name in names {
-                if !self.clients.contains_key(name) {
-                    self.join(name);
+                if !self.clients.contains_key(name) && !self.is_link_down {
+                    let server = machines.iter().find(|machine| machine["name"] == name);
+                    let traits = server.and_then(|server| self.traits.get(server["server_type"].as_str()?));
+                    self.join_with(name, &traits.cloned().unwrap_or(json!({})));
                 }
             }
             if condition(self) {
@@ -245,6 +292,9 @@ impl Agents {
 impl Drop for Agents {
     /// Tasks outlive their client, so they are stopped first.
     fn drop(&mut self) {
+        if self.is_link_down {
+            self.set_link_down(false);
+        }
         let list = |path: &str| {
             self.try_call(path, Value::Null).and_then(|list| list.as_array().cloned()).unwrap_or_default()
         };

@@ -10,6 +10,7 @@ mod nomad;
 mod opentofu;
 mod page;
 mod plugins;
+mod pools;
 pub mod postgres;
 mod schemas;
 mod sdks;

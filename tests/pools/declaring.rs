@@ -52,7 +52,8 @@ fn what_is_wrong_in_a_pool_is_named_at_load() {
             (server("imge: a"), "image"),
             (server("protection: true"), "cannot have"),
             ("take_over: \"!a\"".to_owned(), "no label"),
-            ("never_replace: true".to_owned(), "never_replace"),
+            ("external: { hex_digits: 4 }".to_owned(), "external"),
+            ("converged: true".to_owned(), "converged"),
         ] {
             assert_has(world.refusal(&pool(&spec)).await, wanted);
         }
@@ -103,7 +104,7 @@ fn a_dry_run_says_what_it_would_do_and_a_paused_pool_does_nothing() {
         world.job("web", 2, json!({}));
         world.apply(&pool("dry_run: true")).await;
         pass(30).await;
-        assert_has(world.pool().await.reason, "dry run: add 2 from hetzner.server");
+        assert_has(world.pool().await.reason, "dry run: add 1 from hetzner.server cx23 fsn1");
         assert_has(world.scale(4).await.unwrap().reason, "dry run: add 4");
         world.apply(&pool("min: 1, paused: true")).await;
         pass(30).await;

@@ -10,10 +10,12 @@ fn an_empty_pool_grows_for_blocked_work_by_just_enough_and_drains_to_zero() {
         let clients = world.cluster();
         world.apply(&pool(&format!("sources: [{OFFICE}, {CLOUD}]"))).await;
         world.job("web", 7, json!({"memory": 1800}));
+        pass(10).await;
+        assert_has(world.pool().await.reason, "7 of default/web/main");
         world.until_placed().await;
         pass(400).await;
         assert_eq!((world.spread(), clients.borrow().peak), ((2, 2), 4));
-        assert_has(world.pool().await.reason, "7 of default/web/main");
+        assert_eq!(world.pool().await.reason, "the work needs 4 machines");
 
         world.job("web", 0, json!({}));
         pass(280).await;
@@ -165,7 +167,7 @@ fn ineligible_nodes_are_no_capacity() {
         pass(900).await;
         let pool = world.pool().await;
         assert_eq!((world.spread(), pool.ready), ((0, 4), 2));
-        assert_has(pool.reason, "75% is allocated");
+        assert_has(pool.reason, "under a target of 70%");
     });
 }
 

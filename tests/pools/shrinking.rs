@@ -6,15 +6,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// A pool of `size` nodes that only changes by hand.
-async fn fixed(world: &mut World, size: u32, nomad: &str) {
-    world.apply(&pool(&format!("nomad: {{ autoscale: false, {nomad} }}"))).await;
-    for size in 1..=size {
-        world.scale(size).await.unwrap();
-        world.until(60, |world| world.nodes().len() == size as usize).await;
-    }
-}
-
 fn names(world: &World) -> Vec<Value> {
     world.nodes().iter().map(|node| node["name"].clone()).collect()
 }
@@ -30,9 +21,9 @@ fn each_strategy_chooses_its_node() {
     ] {
         simulate(async |world| {
             world.cluster();
-            fixed(world, 3, &format!("node_selector_strategy: {strategy}")).await;
+            world.fixed_pool(3, &format!("node_selector_strategy: {strategy}")).await;
             world.job("agent", 1, json!({"type": "system", "memory": 100}));
-            for (id, count) in [("a", 1), ("b", 1), ("c", 1), ("b", 0)] {
+            for (id, count) in [("a", 1), ("b", 1), ("a", 2), ("b", 0)] {
                 world.job(id, count, json!({}));
             }
             pass(5).await;
@@ -50,7 +41,7 @@ fn each_strategy_chooses_its_node() {
 fn work_that_fits_nowhere_else_keeps_its_node_unless_forced() {
     simulate(async |world| {
         world.cluster();
-        fixed(world, 2, "").await;
+        world.fixed_pool(2, "").await;
         world.job("web", 2, json!({}));
         pass(5).await;
         assert_has(world.scale(1).await.unwrap_err(), "would fit nowhere else");
@@ -66,8 +57,8 @@ fn work_that_fits_nowhere_else_keeps_its_node_unless_forced() {
 fn nothing_is_deleted_under_a_task_that_is_still_stopping() {
     simulate(async |world| {
         let clients = world.cluster();
-        fixed(world, 2, "node_drain_deadline: 2s, node_selector_strategy: oldest_create_index").await;
-        world.job("stubborn", 1, json!({"linger": 80}));
+        world.fixed_pool(2, "node_drain_deadline: 2s, node_selector_strategy: oldest_create_index").await;
+        world.job("stubborn", 2, json!({"linger": 80, "memory": 100}));
         pass(5).await;
         let (scaled, ()) = tokio::join!(world.scale(1), async {
             pass(70).await;
@@ -95,7 +86,7 @@ fn nothing_is_deleted_under_a_task_that_is_still_stopping() {
 fn an_ignored_system_job_holds_nothing_up() {
     simulate(async |world| {
         let clients = world.cluster();
-        fixed(world, 1, "node_drain_ignore_system_jobs: true").await;
+        world.fixed_pool(1, "node_drain_ignore_system_jobs: true").await;
         world.job("agent", 1, json!({"type": "system"}));
         pass(5).await;
         world.scale(0).await.unwrap();
@@ -112,8 +103,8 @@ fn a_failed_drain_or_delete_leaves_the_machine_and_restores_the_node() {
     for failure in ["drain", "task", "delete"] {
         simulate(async |world| {
             world.cluster();
-            fixed(world, 2, "node_drain_deadline: 1m, node_selector_strategy: oldest_create_index").await;
-            world.job("web", 1, json!({"linger": if failure == "task" { 9999 } else { 1 }}));
+            world.fixed_pool(2, "node_drain_deadline: 1m, node_selector_strategy: oldest_create_index").await;
+            world.job("web", 2, json!({"linger": if failure == "task" { 9999 } else { 1 }, "memory": 100}));
             match failure {
                 "drain" => world.nomad.order(json!({"do": "fault", "request": "POST *", "effect": "error", "status": 403})),
                 "delete" => world.cloud.order(json!({"do": "fault", "request": "DELETE *", "effect": "error", "status": 403, "code": "forbidden"})),
@@ -135,7 +126,7 @@ fn a_failed_drain_or_delete_leaves_the_machine_and_restores_the_node() {
 fn a_token_that_sees_no_work_deletes_nothing() {
     simulate(async |world| {
         world.cluster();
-        fixed(world, 1, "").await;
+        world.fixed_pool(1, "").await;
         world.job("web", 1, json!({}));
         world.nomad.order(json!({"do": "blind", "on": true}));
         pass(5).await;
@@ -144,13 +135,13 @@ fn a_token_that_sees_no_work_deletes_nothing() {
     });
 }
 
-/// Two nodes, of which one is spare and being drained of a batch job that will take 45 minutes.
+/// Two nodes, of which one is spare and being drained of a service that takes ten minutes to stop.
 async fn amid_a_long_drain(world: &mut World) {
-    world.apply(&pool("min: 0, cooldown: 1m, nomad: { node_class: worker, node_drain_deadline: 45m }")).await;
+    world.apply(&pool("min: 0, cooldown: 1m")).await;
     world.job("pin", 2, json!({}));
     world.until_placed().await;
-    world.job("a", 1, json!({"type": "batch", "memory": 600}));
-    world.job("b", 1, json!({"type": "batch", "memory": 600}));
+    world.job("a", 1, json!({"linger": 600, "memory": 600}));
+    world.job("b", 1, json!({"linger": 600, "memory": 600}));
     world.job("pin", 0, json!({}));
     world.until(200, |world| world.nodes().iter().any(|node| node["draining"] == true)).await;
 }

@@ -8,15 +8,16 @@ use crate::support::*;
 
 #[test]
 fn a_crash_at_any_moment_of_a_scale_in_deletes_that_one_server_once() {
-    let moments =
-        (0..24).map(|step| step * 130).chain([6000, 10_100, 10_300, 10_500, 10_700, 11_000, 12_000, 13_000]);
+    let moments = (0..24)
+        .map(|step| step * 130)
+        .chain([6000, 10_100, 10_300, 10_500, 10_700, 11_000, 15_000, 20_400, 21_000, 22_000]);
     for (moment, lose_store) in moments.flat_map(|moment| [(moment, false), (moment, true)]) {
         simulate(async |world| {
             let clients = world.cluster();
             let manifest = pool("nomad: { autoscale: false, node_selector_strategy: oldest_create_index }");
             world.apply(&manifest).await;
             world.scale(3).await.unwrap();
-            world.job("web", 1, json!({"linger": 10}));
+            world.job("web", 2, json!({"linger": 5, "memory": 100}));
             world.until(60, |world| world.nodes().len() == 3).await;
             pass(2).await;
             let (first, case) = (
@@ -112,7 +113,8 @@ fn errors_in_the_watch_lost_replies_and_a_panic_change_no_outcome() {
                 world.cloud.count("DELETE *"),
                 world.nomad.count("POST */drain")
             ],
-            [2, 1, 1]
+            // The drain began while the task was stopping, so it ends only when it is sent again.
+            [2, 1, 2]
         );
     });
 }

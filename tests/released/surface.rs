@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use super::{new_release, releases};
 use crate::support::*;
 
+/// What has been taken away on purpose. Each has an upgrade step in the changelog.
+const WITHDRAWN: [&str; 2] = ["drover.pool.converged", "ls --json [].spec.converged boolean"];
+
 #[derive(Default)]
 struct Surface(BTreeSet<String>);
 
@@ -174,7 +177,8 @@ fn all_that_each_release_offered_is_still_there() {
             now.contains(*line)
                 || ["boolean", "number", "string"].iter().any(|sort| now.contains(&format!("{line} {sort}")))
         };
-        let lost: Vec<&str> = then.lines().filter(|line| !is_kept(line)).collect();
+        let lost: Vec<&str> =
+            then.lines().filter(|line| !is_kept(line) && !WITHDRAWN.contains(line)).collect();
         assert!(lost.is_empty() && then.lines().count() > 500, "{folder:?} had these: {lost:#?}");
     }
 }

@@ -26,7 +26,9 @@ pub fn pool(spec: &str) -> String {
 pub struct Clients {
     /// How many of the next machines never join.
     pub duds: usize,
-    /// The jobs that were still on a node when its machine went.
+    /// What the next nodes have, as fields of the simulator's `join` command, by their server's type.
+    pub traits: BTreeMap<&'static str, Value>,
+    /// The jobs and the data that were still on a node when its machine went.
     pub cut_off: Vec<Value>,
     /// The most machines that there have been at once.
     pub peak: usize,
@@ -72,7 +74,12 @@ impl World {
                             (!dud).then(|| Instant::now() + BOOT)
                         });
                         if due.take_if(|due| *due <= Instant::now()).is_some() {
-                            nomad.order(json!({"do": "join", "name": name(machine)}));
+                            let traits =
+                                clients.traits.get(machine["server_type"].as_str().unwrap_or_default());
+                            let mut join = traits.cloned().unwrap_or(json!({}));
+                            join["do"] = json!("join");
+                            join["name"] = json!(name(machine));
+                            nomad.order(join);
                         }
                     }
                     // As they were a moment ago, since a node is purged soon after its machine goes.
@@ -83,9 +90,11 @@ impl World {
                         if booting.remove(name).is_some() {
                             // A drain may have ended since that moment, and just before the delete.
                             let now = nomad.all("nodes").into_iter().find(|now| now["id"] == node["id"]);
-                            clients
-                                .cut_off
-                                .extend(now.as_ref().unwrap_or(node)["jobs"].as_array().unwrap().clone());
+                            for list in ["jobs", "holds"] {
+                                clients
+                                    .cut_off
+                                    .extend(now.as_ref().unwrap_or(node)[list].as_array().unwrap().clone());
+                            }
                             let _ = nomad.control(json!({"do": "node", "name": name, "status": "down"}));
                         }
                     }
@@ -117,10 +126,31 @@ impl World {
     }
 
     pub async fn scale(&self, size: u32) -> Result<PoolStatus, Error> {
-        let scale = Scale::new("workers", size);
+        self.request(Scale::new("workers", size)).await
+    }
+
+    pub async fn request(&self, scale: Scale) -> Result<PoolStatus, Error> {
         tokio::time::timeout(Duration::from_secs(7200), self.pools.scale(&scale))
             .await
             .expect("it never ends")
+    }
+
+    /// Applies a pool of `size` nodes that only changes by hand. `nomad` is YAML flow pairs.
+    pub async fn fixed_pool(&mut self, size: u32, nomad: &str) -> String {
+        let manifest = pool(&format!("nomad: {{ autoscale: false, {nomad} }}"));
+        self.apply(&manifest).await;
+        for size in 1..=size {
+            self.scale(size).await.unwrap();
+            self.until(60, |world| world.nodes().len() == size as usize).await;
+        }
+        manifest
+    }
+
+    /// Changes the node at position `at`, by fields of the simulator's `node` command.
+    pub fn edit_node(&self, at: usize, mut fields: Value) {
+        fields["do"] = json!("node");
+        fields["name"] = self.nodes()[at]["name"].clone();
+        self.nomad.order(fields);
     }
 
     /// Lets up to `seconds` pass, until `condition` holds.

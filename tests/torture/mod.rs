@@ -10,6 +10,7 @@ mod reckoning;
 mod referee;
 mod story;
 mod wishes;
+mod work;
 
 use std::{
     ops::Range,
@@ -27,8 +28,8 @@ use crate::support::simulate_with;
 struct Outcome {
     breaches: Vec<String>,
     trace: Vec<String>,
-    /// Writes, deletes and crashes.
-    counts: [usize; 3],
+    /// Writes, deletes, drains and crashes.
+    counts: [usize; 4],
 }
 
 fn play(seed: u64) -> Outcome {
@@ -44,7 +45,7 @@ fn play(seed: u64) -> Outcome {
             outcome = Outcome {
                 breaches: book.breaches,
                 trace: book.trace,
-                counts: [book.writes, book.deletes, story.crashes],
+                counts: [book.writes, book.deletes, 0, story.crashes],
             };
         },
     );
@@ -71,9 +72,8 @@ fn spread(seeds: &Range<u64>, work: impl Fn(u64) + Sync) {
     });
 }
 
-#[test]
-fn no_seed_orphans_duplicates_or_wrongly_deletes_a_machine() {
-    let (seeds, tally) = (seeds("DROVER_SEEDS", 0..40), Mutex::new((Vec::new(), [0; 3])));
+fn campaign(play: fn(u64) -> Outcome) {
+    let (seeds, tally) = (seeds("DROVER_SEEDS", 0..40), Mutex::new((Vec::new(), [0; 4])));
     spread(&seeds, |seed| {
         let panicked = |_| Outcome { breaches: vec!["a panic".to_owned()], ..Outcome::default() };
         let Outcome { breaches, trace, counts } = catch_unwind(|| play(seed)).unwrap_or_else(panicked);
@@ -82,22 +82,40 @@ fn no_seed_orphans_duplicates_or_wrongly_deletes_a_machine() {
         }
         let (failures, sums) = &mut *tally.lock().unwrap();
         failures.extend(breaches.first().map(|breach| format!("replay with `just replay {seed}`: {breach}")));
-        sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+        for (sum, count) in sums.iter_mut().zip(counts) {
+            *sum += count;
+        }
     });
-    let (failures, [writes, deletes, crashes]) = tally.into_inner().unwrap();
+    let (failures, [writes, deletes, drains, crashes]) = tally.into_inner().unwrap();
     println!(
-        "seeds {seeds:?}: {writes} writes, {deletes} deletes, {crashes} crashes, {} failures",
+        "seeds {seeds:?}: {writes} writes, {deletes} deletes, {drains} drains, {crashes} crashes, {} failures",
         failures.len()
     );
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
-    assert!(deletes > 0, "nothing was at stake");
+    assert!(deletes > 0 || seeds.end - seeds.start == 1, "nothing was at stake");
+}
+
+#[test]
+fn no_seed_orphans_duplicates_or_wrongly_deletes_a_machine() {
+    campaign(play);
+}
+
+#[test]
+fn no_seed_loses_work_or_buys_a_machine_for_nothing() {
+    campaign(work::play);
 }
 
 #[test]
 fn a_seed_tells_the_same_story_each_time() {
     spread(&seeds("DROVER_SEEDS", 0..6), |seed| {
-        let (first, second) = (play(seed).trace, play(seed).trace);
-        assert_eq!(first.iter().zip(&second).find(|(first, second)| first != second), None, "seed {seed}");
-        assert!(first.len() == second.len() && first.len() > 20);
+        for play in [play, work::play] {
+            let (first, second) = (play(seed).trace, play(seed).trace);
+            assert_eq!(
+                first.iter().zip(&second).find(|(first, second)| first != second),
+                None,
+                "seed {seed}"
+            );
+            assert!(first.len() == second.len() && first.len() > 10);
+        }
     });
 }

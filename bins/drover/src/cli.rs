@@ -120,7 +120,7 @@ pub(crate) enum Command {
         /// Only this pool, with its sources and machines: an address such as `workers` or `shop/workers`
         pool: Option<String>,
     },
-    /// Resize a pool by hand, and wait until it has that many machines
+    /// Resize, pause or resume a pool, or remove one of its machines
     Scale(ScaleArgs),
     /// Wait until something that is only read, such as a CSI plugin, is as wanted
     Wait(WaitArgs),
@@ -370,13 +370,23 @@ pub(crate) struct OpsArgs {
 }
 
 #[derive(Args)]
+#[command(group = clap::ArgGroup::new("aim").args(["size", "remove", "pause", "resume"]).required(true).multiple(true))]
 pub(crate) struct ScaleArgs {
     /// The pool's address, such as `workers` or `shop/workers`
     pub(crate) pool: String,
     /// How many machines it is to have, from its `min` to its `max`
     #[arg(allow_negative_numbers = true)]
-    pub(crate) size: u32,
-    /// Drain nodes even if their work would fit nowhere else
+    pub(crate) size: Option<u32>,
+    /// Remove this machine, by its name or ID; with the pool's present SIZE, replace it
+    #[arg(long, value_name = "MEMBER")]
+    pub(crate) remove: Vec<String>,
+    /// Stop the pool at once and call its drains off, until `--resume`
+    #[arg(long, conflicts_with_all = ["size", "remove", "resume", "force"])]
+    pub(crate) pause: bool,
+    /// Let a paused pool go on
+    #[arg(long, conflicts_with_all = ["size", "remove", "force"])]
+    pub(crate) resume: bool,
+    /// Remove machines even if work or data is lost with them
     #[arg(long)]
     pub(crate) force: bool,
     /// Confirm that its machines that cannot be seen at this provider are really gone

@@ -13,7 +13,7 @@ use drover_core::{
     scheduler::{Cluster, NodeState},
     text::suggest,
 };
-use drover_pools::{Phase, PoolStatus, Pools, Scale};
+use drover_pools::{Phase, PoolStatus, Pools};
 use serde_json::Value;
 use tokio::{
     sync::{Notify, RwLock},
@@ -126,7 +126,9 @@ fn check_attribute(settings: &Settings, target: &Target, pool: &PoolStatus, clus
     let joined = || pool.members.iter().filter_map(|member| member.node.as_ref());
     let attribute = &settings.node_attribute;
     let suspect = cluster.nodes.iter().find(|node| {
-        let labelled = |key: &str| node.attributes.get(&format!("node.{}", key.trim_start_matches("node_")));
+        let labelled = |key: &str| {
+            node.attributes.get(&format!("node.{}", key.trim_start_matches("node_"))).map(|one| &one.value)
+        };
         let has_attribute = [attribute.clone(), format!("attr.{attribute}")]
             .iter()
             .any(|name| node.attributes.contains_key(name));
@@ -205,10 +207,10 @@ impl Plugin {
             .await?)
     }
 
-    async fn impose(&self, target: &Target, server: Spec, scale: Option<&Scale>) -> Result<()> {
+    async fn impose(&self, target: &Target, server: Spec, size: Option<u32>) -> Result<()> {
         let stack = STACK.parse::<Stack>().map_err(anyhow::Error::msg)?;
         self.groups().entry(target.address.clone()).or_default().busy += 1;
-        let outcome = self.pools.impose(&stack, &target.address, target.pool(server), scale).await;
+        let outcome = self.pools.impose(&stack, &target.address, target.pool(server), size).await;
         self.groups().entry(target.address.clone()).or_default().busy -= 1;
         Ok(outcome.map(drop)?)
     }
@@ -245,8 +247,6 @@ impl Plugin {
         let size = u32::try_from(count).ok().filter(|size| *size <= MOST_SERVERS);
         let size =
             size.with_context(|| format!("a group has from 0 to {MOST_SERVERS} servers, and not {count}"))?;
-        let mut scale = Scale::new(target.address.to_string(), size);
-        scale.force = true;
         list(&engine, HETZNER, SERVER).await?;
         let (before, cluster) = self.inspect(&target).await?;
         if size > before.machines {
@@ -255,7 +255,7 @@ impl Plugin {
             if let Some((_, until)) = pause.filter(|(failed, _)| *failed == server) {
                 tokio::time::sleep_until(until).await;
             }
-            return self.impose(&target, server.clone(), Some(&scale)).await.inspect_err(|_| {
+            return self.impose(&target, server.clone(), Some(size)).await.inspect_err(|_| {
                 self.groups().entry(target.address.clone()).or_default().pause =
                     Some((server, Instant::now() + settings.retry_interval));
             });
@@ -264,7 +264,7 @@ impl Plugin {
             return Ok(());
         }
         check_attribute(&settings, &target, &before, &*cluster.with_context(|| before.waiting.join("; "))?)?;
-        let Err(error) = self.impose(&target, Spec::new(), Some(&scale)).await else { return Ok(()) };
+        let Err(error) = self.impose(&target, Spec::new(), Some(size)).await else { return Ok(()) };
         // As with the autoscaler's own targets, taking fewer than asked for want of empty nodes is a success.
         let (after, _) = self.inspect(&target).await?;
         let partial = target.only_empty_nodes && error.to_string().contains("`node_selector_strategy`");

@@ -132,12 +132,13 @@ impl Target {
         let pool = json!({
             "max": MOST_SERVERS,
             "name": group,
-            "hex_digits": settings.suffix_length,
             "take_over": format!("{}={group}", settings.group_label),
             // The policy alone decides what goes.
             "disruption_budget": 0,
-            "never_replace": true,
-            "spare_ineligible": keys.flag("node_filter_ignore_ineligible") == Some(false),
+            "external": {
+                "hex_digits": settings.suffix_length,
+                "spare_ineligible": keys.flag("node_filter_ignore_ineligible") == Some(false),
+            },
             "nomad": {
                 "provider": NOMAD,
                 "autoscale": false,

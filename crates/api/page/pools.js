@@ -18,8 +18,8 @@ function mark({ name, address, provider, phase }) {
 
 /** @type {(pool: any) => HTMLElement} */
 function card(pool) {
-  const source = ({ provider, machines, max }) =>
-    `${provider} ${number(machines)}${max === null ? "" : `/${number(max)}`}`;
+  const source = ({ provider, machine, machines, max }) =>
+    `${provider}${machine ? ` (${machine})` : ""} ${number(machines)}${max === null ? "" : `/${number(max)}`}`;
   const errors = pool.sources.filter((one) => one.error).map((one) => `${one.provider}: ${one.error}`);
   return el(
     "article.card.pool",

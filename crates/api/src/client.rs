@@ -217,7 +217,7 @@ impl Client {
         self.call(self.request(Method::GET, "pools", ())).await
     }
 
-    /// Resizes a pool, and answers once it has that many machines.
+    /// Resizes, pauses or resumes a pool, and answers once that is done.
     pub async fn scale(&self, scale: &Scale) -> Result<PoolStatus, ClientError> {
         self.call(self.request(Method::POST, "scale", ()).json(scale)).await
     }

@@ -112,6 +112,9 @@ impl Metrics {
         each("pool_machines", "How many it has, without those that are leaving.", |pool| pool.machines)?;
         each("pool_ready", "How many of them take work.", |pool| pool.ready)?;
         each("pool_blocked_allocations", "The blocked work that it could hold.", |pool| pool.blocked)?;
+        each("pool_refused_allocations", "The blocked work that none of its machines would hold.", |pool| {
+            pool.refused
+        })?;
         each("pool_stuck", "Whether it cannot do what was asked of it.", |pool| {
             (pool.state == "stuck").into()
         })?;

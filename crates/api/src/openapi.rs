@@ -131,7 +131,7 @@ pub(crate) fn document() -> Value {
     api.add::<PoolStatus>(
         "post /v1/scale",
         "scale",
-        "Resizes a pool, and answers once it has that many machines. It goes on without its caller.",
+        "Resizes, pauses or resumes a pool, or removes members, and answers once that is done. It goes on without its caller.",
     )["requestBody"] = request;
     let request = json!({"required": true, "content": api.content::<drover_actors::Settlement>()});
     api.add::<Operation>(

@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-pub(crate) use drover_core::value::each;
 use drover_core::{ErrorClass, Problem, ProviderError};
 pub(crate) use drover_http::segment;
 use drover_http::{Budget, Client, Dialect, Failure, Request, Response, Transport, base_url, credential};
 use http::{HeaderName, HeaderValue, header::AUTHORIZATION};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::NomadConfig;
@@ -66,6 +66,23 @@ impl Api {
         }
     }
 
+    /// As [`Api::find`], decoded.
+    pub(crate) async fn object<T: DeserializeOwned>(
+        &self,
+        request: Request,
+    ) -> Result<Option<T>, ProviderError> {
+        self.find(request).await?.map(decode).transpose()
+    }
+
+    /// As [`Api::list`], decoded.
+    pub(crate) async fn rows<T: DeserializeOwned>(
+        &self,
+        request: Request,
+    ) -> Result<(Vec<T>, u64), ProviderError> {
+        let (rows, index) = self.list(request).await?;
+        Ok((rows.into_iter().map(decode).collect::<Result<_, _>>()?, index))
+    }
+
     /// A whole list, and the index to wait for a change from.
     pub(crate) async fn list(&self, request: Request) -> Result<(Vec<Value>, u64), ProviderError> {
         let reply = self.call(request).await?;
@@ -84,6 +101,12 @@ impl Api {
 
 pub(crate) fn index(reply: &Response) -> Option<u64> {
     reply.header("x-nomad-index")?.parse().ok()
+}
+
+fn decode<T: DeserializeOwned>(value: Value) -> Result<T, ProviderError> {
+    serde_json::from_value(value).map_err(|error| {
+        ProviderError::new(ErrorClass::Unavailable, format!("Nomad's reply cannot be read: {error}"))
+    })
 }
 
 fn foreign_reply() -> ProviderError {
@@ -112,7 +135,8 @@ impl Dialect for NomadDialect {
         // A proxy's page says nothing about a node or a job.
         let said = if response.is_html() { "" } else { body.trim() };
         let status = response.status.as_u16();
-        let absent = ["node", "plugin", "job"].iter().any(|what| said.contains(&format!("{what} not found")));
+        let absent =
+            ["node", "plugin", "job", "alloc"].iter().any(|what| said.contains(&format!("{what} not found")));
         let (class, advice) = match status {
             401 | 403 => (ErrorClass::Denied, "; check `token`, and `drover doctor` for what it may do"),
             429 => (ErrorClass::Throttled, ""),

@@ -1,11 +1,16 @@
 //! The Nomad provider: nodes and CSI plugins for the inventory, and the scheduler behind pools.
 
+mod allocation;
 mod api;
 mod doctor;
 mod job;
 mod node;
+mod node_kind;
+mod pending;
+mod placement;
 mod plugin;
 mod scheduler;
+mod wire;
 
 use std::{path::Path, sync::Arc};
 
@@ -15,7 +20,7 @@ use drover_http::{Network, Transport, Trust};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{api::Api, node::Nodes, plugin::Plugins, scheduler::Region};
+use crate::{api::Api, node_kind::Nodes, plugin::Plugins, scheduler::Region};
 
 /// The settings of one Nomad region.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

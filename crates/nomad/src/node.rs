@@ -1,182 +1,154 @@
-//! `nomad.node`, and a node as pools see it.
+//! A node as pools see it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use async_trait::async_trait;
 use drover_core::{
-    Condition, Kind, Lookup, Page, ProviderError, Resource, Schema, Spec,
-    scheduler::{Attributes, Drain, DrainState, Node, NodeState, Room},
-    text::parse_duration,
-    value::untyped,
+    ProviderError,
+    scheduler::{
+        Attribute, Attributes, Capacity, Drain, DrainState, Node, NodeState, Pin, PinKind, Room, Scope,
+    },
 };
-use drover_http::{Priority, Request};
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde_json::{Value, json};
+use drover_http::Request;
 
-use crate::api::{Api, entries, number, segment, text};
+use crate::{
+    api::{Api, segment},
+    placement::{asks_to_keep, counted, device_names, has},
+    wire,
+};
 
 /// The key in a drain's metadata that holds our tag.
 pub(crate) const TAG: &str = "drover";
 
-pub(crate) fn room(resources: &Value) -> Room {
-    Room::new(number(&resources["Cpu"]["CpuShares"]), number(&resources["Memory"]["MemoryMB"]))
-}
-
 /// One node, or `None` if there is none with this ID.
-pub(crate) async fn fetch(api: &Api, id: &str) -> Result<Option<Value>, ProviderError> {
+pub(crate) async fn fetch(api: &Api, id: &str) -> Result<Option<wire::Node>, ProviderError> {
     // Nomad answers anything but a UUID with a 500.
     if id.len() != 36 {
         return Ok(None);
     }
-    api.find(Request::get(format!("/node/{}", segment(id)))).await
+    api.object(Request::get(format!("/node/{}", segment(id)))).await
+}
+
+/// How many healthy devices it has, under each name that a task can ask for them by.
+fn devices(node: &wire::Node) -> BTreeMap<String, u64> {
+    let mut devices = BTreeMap::new();
+    for device in &node.node_resources.devices {
+        let healthy = device.instances.iter().filter(|instance| instance.healthy).count() as u64;
+        for name in device_names(&format!("{}/{}/{}", device.vendor, device.r#type, device.name)) {
+            *devices.entry(name).or_default() += healthy;
+        }
+    }
+    devices
+}
+
+fn capacity(node: &wire::Node) -> Capacity {
+    let (all, reserved) = (&node.node_resources, &node.reserved_resources);
+    let mut others =
+        BTreeMap::from([(counted::DISK.to_owned(), all.disk.mib.saturating_sub(reserved.disk.mib))]);
+    if node.node_max_allocs > 0 {
+        others.insert(counted::ALLOCATIONS.to_owned(), node.node_max_allocs);
+    }
+    for (name, count) in devices(node) {
+        others.insert(counted::device(&name), count);
+    }
+    for (name, plugin) in node.csi_plugins.iter().filter(|(_, plugin)| plugin.node_info.max_volumes > 0) {
+        others.insert(counted::csi_volumes(name), plugin.node_info.max_volumes);
+    }
+    Capacity {
+        room: Room::new(all.cpu.cpu_shares, all.memory.mib)
+            .less(Room::new(reserved.cpu.cpu_shares, reserved.memory.mib)),
+        cores: all.cpu.cores.iter().filter(|core| !reserved.cpu.cores.contains(core)).count() as u64,
+        others,
+    }
+}
+
+fn attributes(node: &wire::Node) -> Attributes {
+    let mut attributes = Attributes::new();
+    let mut set = |name: String, value: &str, scope: Scope| {
+        let scope = if name.contains(".unique.") { Scope::Node } else { scope };
+        attributes.insert(name, Attribute { value: value.to_owned(), scope });
+    };
+    for (name, value) in [
+        ("node.unique.id", &node.id),
+        ("node.unique.name", &node.name),
+        ("node.class", &node.node_class),
+        ("node.pool", &node.node_pool),
+        ("node.datacenter", &node.datacenter),
+        (has::RESERVED_PORTS, &node.reserved_resources.networks.reserved_host_ports),
+    ] {
+        set(name.to_owned(), value, Scope::Template);
+    }
+    for (name, value) in &node.attributes {
+        set(format!("attr.{name}"), value, Scope::Template);
+    }
+    for (name, value) in &node.meta {
+        set(format!("meta.{name}"), value, Scope::Label);
+    }
+    for (name, _) in node.drivers.iter().filter(|(_, driver)| driver.detected && driver.healthy) {
+        set(has::driver(name), "", Scope::Template);
+    }
+    for name in devices(node).keys() {
+        set(has::device(name), "", Scope::Template);
+    }
+    for network in &node.node_resources.networks {
+        set(has::network_mode(&network.mode), "", Scope::Template);
+    }
+    for address in node.node_resources.node_networks.iter().flat_map(|network| &network.addresses) {
+        set(has::host_network(&address.alias), "", Scope::Template);
+    }
+    for (name, volume) in &node.host_volumes {
+        if volume.id.is_empty() {
+            set(has::host_volume(name), if volume.read_only { has::READ_ONLY } else { "" }, Scope::Template);
+        } else {
+            set(has::dynamic_volume(name), "", Scope::Node);
+        }
+    }
+    for (name, plugin) in node.csi_plugins.iter().filter(|(_, plugin)| plugin.healthy) {
+        set(has::csi_plugin(name), "", Scope::Template);
+        for (segment, value) in &plugin.node_info.accessible_topology.segments {
+            set(has::csi_segment(name, segment), value, Scope::Template);
+        }
+    }
+    attributes
+}
+
+fn pins(node: &wire::Node) -> Vec<Pin> {
+    let dynamic = node.host_volumes.iter().filter(|(_, volume)| !volume.id.is_empty());
+    let mut kept: Vec<String> = dynamic.map(|(name, _)| format!("the dynamic host volume {name}")).collect();
+    if asks_to_keep(&node.meta) {
+        kept.push("the meta `drover.keep`".to_owned());
+    }
+    kept.into_iter().map(|what| Pin { kind: PinKind::Keep, what, work: None }).collect()
+}
+
+fn drain(node: &wire::Node) -> Option<Drain> {
+    let last = node.last_drain.as_ref();
+    let state = match last.map(|last| last.status.as_str()) {
+        _ if node.drain || node.drain_strategy.is_some() => DrainState::Running,
+        Some("complete") => DrainState::Complete,
+        Some("canceled") => DrainState::Cancelled,
+        _ => return None,
+    };
+    Some(Drain { tag: last.and_then(|last| last.meta.get(TAG).cloned()), state })
 }
 
 /// A node with none of its work.
-pub(crate) fn describe(node: &Value) -> Node {
-    let own = [
-        ("unique.id", "ID"),
-        ("unique.name", "Name"),
-        ("class", "NodeClass"),
-        ("pool", "NodePool"),
-        ("datacenter", "Datacenter"),
-    ];
-    let mut attributes: Attributes =
-        own.map(|(name, key)| (format!("node.{name}"), text(&node[key]).to_owned())).into();
-    for (prefix, key) in [("attr", "Attributes"), ("meta", "Meta"), ("volume", "HostVolumes")] {
-        attributes.extend(
-            entries(&node[key]).map(|(name, value)| (format!("{prefix}.{name}"), text(value).to_owned())),
-        );
-    }
-    let last = &node["LastDrain"];
-    let state = match text(&last["Status"]) {
-        _ if node["DrainStrategy"].is_object() => Some(DrainState::Running),
-        "complete" => Some(DrainState::Complete),
-        "canceled" => Some(DrainState::Cancelled),
-        _ => None,
-    };
+pub(crate) fn describe(node: &wire::Node) -> Node {
     Node {
-        id: text(&node["ID"]).to_owned(),
-        name: text(&node["Name"]).to_owned(),
-        state: match text(&node["Status"]) {
+        id: node.id.clone(),
+        name: node.name.clone(),
+        state: match node.status.as_str() {
             "ready" => NodeState::Ready,
             "initializing" => NodeState::Starting,
             "down" => NodeState::Down,
-            _ => NodeState::Unknown,
+            _ => NodeState::Disconnected,
         },
-        eligible: node["SchedulingEligibility"] == "eligible",
-        seniority: number(&node["CreateIndex"]),
-        attributes: Arc::new(attributes),
-        room: room(&node["NodeResources"]).less(room(&node["ReservedResources"])),
-        drain: state.map(|state| Drain { tag: last["Meta"][TAG].as_str().map(str::to_owned), state }),
+        eligible: node.scheduling_eligibility == "eligible",
+        seniority: node.create_index,
+        attributes: Arc::new(attributes(node)),
+        capacity: capacity(node),
+        has_local_volumes: node.host_volumes.values().any(|volume| !volume.read_only),
+        drain: drain(node),
         workloads: Vec::new(),
-    }
-}
-
-/// A client node, which is only read. What depends on it waits until it is ready and eligible.
-#[derive(JsonSchema)]
-#[expect(dead_code, reason = "it exists for its schema")]
-struct Wanted {
-    /// Its ID.
-    #[schemars(extend("x-change" = "nothing"))]
-    node_id: String,
-    /// How long to wait. Without this, a node that is not ready is an error.
-    #[schemars(extend("x-change" = "nothing"))]
-    timeout: Option<drover_core::text::TimeSpan>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Outputs {
-    /// Its name.
-    name: String,
-    /// Its class.
-    node_class: String,
-    /// Its node pool.
-    node_pool: String,
-    /// Its datacenter.
-    datacenter: String,
-    /// The address at which the servers see it.
-    ip: Option<String>,
-    /// The MHz that it offers.
-    cpu: u64,
-    /// The MiB that it offers.
-    memory: u64,
-}
-
-/// It takes a row of the list as well as a whole node.
-fn observe(raw: &Value) -> Resource {
-    let node = describe(raw);
-    let status = match text(&raw["Status"]) {
-        "ready" if raw["Drain"] == true || node.is_draining() => "draining",
-        "ready" if !node.eligible => "ineligible",
-        other => other,
-    };
-    let mut resource = Resource::new(&node.id, &node.name, status);
-    let [node_class, node_pool, datacenter] =
-        ["NodeClass", "NodePool", "Datacenter"].map(|key| text(&raw[key]).to_owned());
-    let labels = [("node_class", &node_class), ("node_pool", &node_pool), ("datacenter", &datacenter)];
-    resource.labels = labels
-        .iter()
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(key, value)| ((*key).to_owned(), (*value).clone()))
-        .collect();
-    let ip = raw["Address"]
-        .as_str()
-        .or(raw["HTTPAddr"].as_str().and_then(|address| Some(address.rsplit_once(':')?.0)));
-    let (ip, Room { cpu, memory, .. }) = (ip.map(|ip| ip.trim_matches(['[', ']']).to_owned()), node.room);
-    resource.spec = untyped(json!({"node_id": node.id}));
-    resource.outputs =
-        untyped(Outputs { name: node.name, node_class, node_pool, datacenter, ip, cpu, memory });
-    resource
-}
-
-pub(crate) struct Nodes {
-    api: Arc<Api>,
-    schema: Schema,
-}
-
-impl Nodes {
-    pub(crate) fn new(api: Arc<Api>) -> Self {
-        Self { api, schema: Schema::new::<Wanted, Outputs>("nomad.node") }
-    }
-}
-
-impl Condition for Nodes {
-    fn id_field(&self) -> &'static str {
-        "node_id"
-    }
-
-    fn patience(&self, spec: &Spec) -> Duration {
-        spec.get("timeout").and_then(|timeout| parse_duration(text(timeout)).ok()).unwrap_or_default()
-    }
-
-    fn unmet(&self, _spec: &Spec, lookup: &Lookup) -> Option<String> {
-        let Lookup::Present(node) = lookup else { return Some("Nomad has no such node".to_owned()) };
-        (node.status != "ready").then(|| format!("it is {}", node.status))
-    }
-}
-
-#[async_trait]
-impl Kind for Nodes {
-    fn schema(&self) -> &Schema {
-        &self.schema
-    }
-
-    fn condition(&self) -> Option<&dyn Condition> {
-        Some(self)
-    }
-
-    async fn list(&self, _cursor: Option<&str>) -> Result<Page, ProviderError> {
-        let (rows, _) = self
-            .api
-            .list(Request::get("/nodes").query("resources", true).priority(Priority::Discovery))
-            .await?;
-        Ok(Page::new(rows.iter().map(observe).collect(), None))
-    }
-
-    async fn read(&self, id: &str) -> Lookup {
-        fetch(&self.api, id).await.map_or_else(Lookup::Unknown, |node| {
-            node.map_or(Lookup::Gone, |node| Lookup::Present(observe(&node)))
-        })
+        pins: pins(node),
     }
 }

@@ -1,27 +1,34 @@
 //! The pools in the store.
 
 use drover_actors::{Desk, Error, Store};
-use drover_core::{Spec, Stack, value::typed};
+use drover_core::Stack;
 use drover_store::Write;
 
-use crate::{
-    spec::Pool,
-    state::{Entry, Fate, State},
-};
+use crate::state::{Entry, Fate, State};
 
 const CONTROLLER: &str = "pools";
 
+/// In the order of their IDs, each on its own, so that one that cannot be read hides no other.
+pub(crate) async fn load_each(store: &Store) -> Result<Vec<Result<Entry, Error>>, Error> {
+    Ok(store.states(CONTROLLER).await?.iter().map(|sealed| Ok(store.unseal(sealed)?)).collect())
+}
+
 /// In the order of their IDs.
 pub(crate) async fn load(desk: &Desk) -> Result<Vec<Entry>, Error> {
-    entries(&desk.store()?).await
+    load_each(&desk.store()?).await?.into_iter().collect()
 }
 
-async fn entries(store: &Store) -> Result<Vec<Entry>, Error> {
-    Ok(store.states(CONTROLLER).await?.iter().map(|sealed| store.unseal(sealed)).collect::<Result<_, _>>()?)
-}
-
+/// A pool is known to be absent only if all the others can be read.
 pub(crate) async fn find(desk: &Desk, id: &str) -> Result<Option<Entry>, Error> {
-    Ok(load(desk).await?.into_iter().find(|entry| entry.id() == id))
+    let mut absence = Ok(None);
+    for entry in load_each(&desk.store()?).await? {
+        match entry {
+            Ok(entry) if entry.id() == id => return Ok(Some(entry)),
+            Ok(_) => {}
+            Err(error) => absence = Err(error),
+        }
+    }
+    absence
 }
 
 /// Stores `entry`, or with `keep` false drops it, in one commit with `writes`.
@@ -43,7 +50,7 @@ pub(crate) async fn save(
 /// Pauses every pool in a store that no engine is using, until its next apply. Returns their stacks.
 #[doc(hidden)]
 pub async fn pause_all(store: &Store) -> Result<Vec<Stack>, Error> {
-    let mut pools = entries(store).await?;
+    let mut pools: Vec<Entry> = load_each(store).await?.into_iter().collect::<Result<_, _>>()?;
     for entry in &mut pools {
         entry.spec.insert("paused".to_owned(), true.into());
         entry.fate = Fate::Keep;
@@ -57,8 +64,4 @@ pub async fn pause_all(store: &Store) -> Result<Vec<Stack>, Error> {
         store.commit(vec![Write::Record(record.into())]).await?;
     }
     Ok(pools.into_iter().map(|entry| entry.stack).collect())
-}
-
-pub(crate) fn declared(spec: &Spec) -> Result<Pool, Error> {
-    typed(spec).map_err(|error| Error::Invalid(error.message))
 }

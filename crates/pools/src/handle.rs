@@ -6,41 +6,18 @@ use drover_actors::{Controller, Desk, Error};
 use drover_core::{Address, Provider, Spec, Stack, scheduler::Cluster, text::suggest};
 use drover_plan::Catalog;
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use crate::{
-    PoolStatus, Shared, book, census,
-    decide::{View, decide, observe},
+    PoolStatus, Scale, Shared, Verdict, book, census,
+    decide::{Neighbours, View, decide, observe},
     kind::PoolKind,
+    memory::Memory,
     now,
-    state::{Entry, Fate, Memory},
+    scale::Resize,
+    spec::Pool,
+    state::{Entry, Fate},
     tend,
 };
-
-/// A request to resize a pool.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Scale {
-    /// Its address, or `STACK/ADDRESS`.
-    pub pool: String,
-    /// How many machines it is to have.
-    pub size: u32,
-    /// Drain nodes even if their work would fit nowhere else.
-    #[serde(default)]
-    pub force: bool,
-    /// Providers at which its missing machines are confirmed to be gone.
-    #[serde(default)]
-    pub confirm_gone: BTreeSet<String>,
-}
-
-impl Scale {
-    /// A request that `pool` have `size` machines.
-    pub fn new(pool: impl Into<String>, size: u32) -> Self {
-        Self { pool: pool.into(), size, force: false, confirm_gone: BTreeSet::new() }
-    }
-}
 
 /// The controller of one engine's pools, and the handle on them. Clones share them.
 #[derive(Clone, Default)]
@@ -70,7 +47,7 @@ impl Pools {
         Self::default()
     }
 
-    /// The same for a process that itself runs as the Nomad allocation `id`, whose node is then never drained.
+    /// The same for a process that itself runs as its scheduler's workload `id`, whose node is then never drained.
     pub fn running_as(id: impl Into<String>) -> Self {
         Self(Arc::new(Shared::new(Some(id.into()))))
     }
@@ -79,163 +56,190 @@ impl Pools {
     pub async fn list(&self) -> Result<Vec<PoolStatus>, Error> {
         let mut statuses = Vec::new();
         for entry in book::load(&self.0.desk()).await? {
-            statuses.push(match self.0.verdict(&entry.id()) {
-                Some(verdict) => verdict.status,
-                None => self.look(entry, None).await?.0,
-            });
+            statuses.push(self.status(&entry).await);
         }
         Ok(statuses)
+    }
+
+    async fn status(&self, entry: &Entry) -> PoolStatus {
+        let latest = self.0.verdict(&entry.id()).map(|verdict| verdict.status);
+        match (self.0.failure(&entry.id()), latest) {
+            (Some(cause), latest) => PoolStatus::failed(entry, latest, &cause),
+            (None, Some(latest)) => latest,
+            (None, None) => match self.look(entry.clone(), None).await {
+                Ok((status, _)) => status,
+                Err(error) => PoolStatus::failed(entry, None, &self.0.desk().scrub(error)),
+            },
+        }
     }
 
     /// What a supervisor's latest round made of each pool. It waits for nothing.
     #[doc(hidden)]
     pub fn latest(&self) -> Vec<PoolStatus> {
-        self.0.reports.borrow().verdicts.values().map(|verdict| verdict.status.clone()).collect()
+        let reports = self.0.reports.borrow();
+        let status = |(id, verdict): (&String, &Verdict)| {
+            let mut status = verdict.status.clone();
+            if let Some(cause) = reports.failure.as_ref().or(reports.failures.get(id)) {
+                status.note_failure(cause);
+            }
+            status
+        };
+        reports.verdicts.iter().map(status).collect()
     }
 
-    /// Sets a pool's size, with no cooldown, and waits until it has that many machines. They may have
-    /// yet to join. If it cannot grow it keeps that aim, and if it cannot shrink it drops it. One in a dry run only says what it would do.
-    pub async fn scale(&self, scale: &Scale) -> Result<PoolStatus, Error> {
-        let (entries, wanted) = (book::load(&self.0.desk()).await?, scale.pool.trim());
+    /// The pool that `wanted` names.
+    async fn find(&self, wanted: &str) -> Result<Entry, Error> {
+        let mut entries = book::load(&self.0.desk()).await?;
         let ids: Vec<String> = entries.iter().map(Entry::id).collect();
-        let meant: Vec<&Entry> = entries
-            .iter()
-            .filter(|entry| entry.id() == wanted || entry.address.to_string() == wanted)
-            .collect();
-        let entry = match meant[..] {
-            [only] => only,
-            [] if ids.is_empty() => {
-                return Err(Error::Invalid(
-                    "there is no pool; apply a manifest with a `drover.pool` first".to_owned(),
-                ));
-            }
-            [] => {
-                return Err(Error::Invalid(format!(
-                    "there is no pool `{wanted}`; {}",
-                    suggest(wanted, ids.iter().map(String::as_str))
-                )));
-            }
-            _ => {
-                return Err(Error::Invalid(format!(
-                    "several stacks have a pool `{wanted}`; give STACK/ADDRESS"
-                )));
-            }
+        entries.retain(|entry| entry.id() == wanted || entry.address.to_string() == wanted);
+        let cause = match entries.len() {
+            1 => return Ok(entries.remove(0)),
+            0 if ids.is_empty() => "there is no pool; apply a manifest with a `drover.pool` first".to_owned(),
+            0 => format!("there is no pool `{wanted}`; {}", suggest(wanted, ids.iter().map(String::as_str))),
+            _ => format!("several stacks have a pool `{wanted}`; give STACK/ADDRESS"),
         };
-        let (pool, id) = (book::declared(&entry.spec)?, entry.id());
-        if !(pool.min..=pool.most()).contains(&scale.size) {
-            let limits = format!(
-                "{id} has from {} to {} machines; change `min` or `max` in its manifest to go past that",
-                pool.min,
-                pool.most()
-            );
-            return Err(Error::Invalid(limits));
+        Err(Error::Invalid(cause))
+    }
+
+    /// Carries out `scale`, with no cooldown, and waits until the pool has that many machines. They may have yet to join.
+    /// If it cannot grow it keeps that aim, and if it cannot shrink it drops it. One in a dry run only says what it would
+    /// do. A pause is done once the pool's drains have been called off.
+    pub async fn scale(&self, scale: &Scale) -> Result<PoolStatus, Error> {
+        scale.check()?;
+        let entry = self.find(scale.pool.trim()).await?;
+        let (pool, id) = (Pool::parse(&entry.spec)?, entry.id());
+        if pool.paused && scale.paused != Some(true) && entry.fate == Fate::Keep {
+            return Err(Error::Conflict(format!(
+                "{id} is paused by its manifest; apply `paused: false` first"
+            )));
         }
-        if pool.paused || entry.fate != Fate::Keep {
-            let state = if pool.paused { "paused; apply `paused: false` first" } else { "being deleted" };
-            return Err(Error::Conflict(format!("{id} is {state}")));
+        match scale.paused {
+            Some(true) => return self.pause(&id).await,
+            Some(false) => return self.resume(&id).await,
+            None if entry.state.paused => {
+                return Err(Error::Conflict(format!(
+                    "{id} is paused; run `drover scale {id} --resume` first"
+                )));
+            }
+            None if entry.fate != Fate::Keep => {
+                return Err(Error::Conflict(format!("{id} is being deleted")));
+            }
+            None => {}
         }
+        let status = if scale.remove.is_empty() { None } else { Some(self.status(&entry).await) };
+        let resize = scale.resolve(&id, &pool, status.as_ref())?;
         if pool.dry_run {
-            return Ok(self.look(entry.clone(), Some(scale)).await?.0);
+            return Ok(self.look(entry, Some(&resize)).await?.0);
         }
         self.0.confirm(&id, scale.confirm_gone.clone());
-        let (outcome, machines) = self.request(&id, None, |entry| resize(entry, scale)).await?;
-        if outcome.is_err() && machines > scale.size {
+        let revision = self.0.ask(&id, None, |entry| resize.apply(&mut entry.state)).await?;
+        // Work that the pool has grown for meanwhile ends the wait too.
+        let (outcome, stuck) = self.wait(&id, revision, |verdict| verdict.sized || !verdict.manual).await;
+        if let Some(status) = stuck {
             // Or the machines would go at some later moment, when nobody expects it.
-            let keep = |entry: &mut Entry| {
-                (entry.state.size, entry.state.force) = (entry.state.size.max(machines), false);
-                entry.state.reason = format!("scaling to {} failed", scale.size);
-                Ok(())
-            };
-            self.0.ask(&id, None, keep).await?;
-            self.0.disengage(&id);
+            let revision = self.0.ask(&id, None, |entry| resize.withdraw(&mut entry.state, &status)).await?;
+            if self.0.desk().is_supervisor() {
+                // Whoever asks next hears of the size that it has again.
+                drop(self.wait(&id, revision, |_| true).await);
+            }
         }
         outcome
     }
 
-    /// Stores a request, and waits until the pool has done it or cannot. In that case, also how many machines it has.
-    async fn request(
+    async fn pause(&self, id: &str) -> Result<PoolStatus, Error> {
+        let revision = self.0.ask(id, None, |entry| entry.state.paused = true).await?;
+        let (outcome, _) = self.wait(id, revision, |verdict| !verdict.is_turning_back).await;
+        outcome.map_err(|error| {
+            Error::Conflict(format!("it is paused, but its drains are not called off yet. {error}"))
+        })
+    }
+
+    /// Alone, an engine starts nothing here that it would not stay to finish.
+    async fn resume(&self, id: &str) -> Result<PoolStatus, Error> {
+        let revision = self.0.ask(id, None, |entry| entry.state.paused = false).await?;
+        if self.0.desk().is_supervisor() {
+            return self.wait(id, revision, |_| true).await.0;
+        }
+        Ok(self.status(&self.find(id).await?).await)
+    }
+
+    /// Waits until the pool `is_done` with the request `revision`, or cannot be. If it is stuck, also how it stands.
+    async fn wait(
         &self,
         id: &str,
-        blank: Option<Entry>,
-        edit: impl FnOnce(&mut Entry),
-    ) -> Result<(Result<PoolStatus, Error>, u32), Error> {
-        let mut manual = false;
-        let asked = self.0.ask(id, blank, |entry| {
-            edit(entry);
-            manual = entry.state.manual;
-            Ok(())
-        });
-        let (revision, mut reports) = (asked.await?, self.0.reports.subscribe());
+        revision: u64,
+        is_done: impl Fn(&Verdict) -> bool,
+    ) -> (Result<PoolStatus, Error>, Option<PoolStatus>) {
+        let (desk, mut reports) = (self.0.desk(), self.0.reports.subscribe());
+        let mut stuck = None;
         let outcome = loop {
             // Another who waited for this pool may have left.
             self.0.engage(id);
-            let desk = self.0.desk();
-            match (self.0.verdict(id).filter(|verdict| verdict.revision >= revision), self.0.failure()) {
-                (Some(verdict), _) if verdict.settled || verdict.manual != manual => break Ok(verdict.status),
-                (Some(crate::Verdict { stuck: Some(cause), .. }), _) | (_, Some(cause)) => {
+            match (self.0.verdict(id).filter(|verdict| verdict.revision >= revision), self.0.failure(id)) {
+                (Some(verdict), _) if is_done(&verdict) => break Ok(verdict.status),
+                (Some(Verdict { stuck: Some(cause), status, .. }), _) => {
+                    stuck = Some(status);
                     break Err(Error::Conflict(format!("{id}: {cause}")));
                 }
+                (_, Some(cause)) => break Err(Error::Conflict(format!("{id}: {cause}"))),
                 _ if desk.is_draining() => {
-                    break Err(Error::Stopped(
-                        "it is shutting down, and goes on with this when it next starts".to_owned(),
-                    ));
+                    let cause = "it is shutting down, and goes on with this when it next starts";
+                    break Err(Error::Stopped(cause.to_owned()));
                 }
-                (None, _) if book::find(&desk, id).await?.is_none() => {
-                    break Err(Error::Conflict(format!("the pool {id} is gone")));
-                }
-                _ => drop(tokio::time::timeout(Duration::from_secs(1), reports.changed()).await),
+                (None, _) => match book::find(&desk, id).await {
+                    Ok(Some(_)) => {}
+                    Ok(None) => break Err(Error::Conflict(format!("the pool {id} is gone"))),
+                    Err(error) => break Err(error),
+                },
+                _ => {}
             }
+            drop(tokio::time::timeout(Duration::from_secs(1), reports.changed()).await);
         };
-        let stuck =
-            self.0.verdict(id).filter(|verdict| verdict.stuck.is_some() && verdict.revision == revision);
         self.0.disengage(id);
-        Ok((outcome, stuck.map_or(0, |verdict| verdict.status.machines)))
+        (outcome, stuck)
     }
 
     /// One round that stores and sends nothing.
     async fn look(
         &self,
         mut entry: Entry,
-        scale: Option<&Scale>,
+        resize: Option<&Resize>,
     ) -> Result<(PoolStatus, Option<Arc<Cluster>>), Error> {
-        let (desk, pool) = (self.0.desk(), book::declared(&entry.spec)?);
-        let cluster = match &pool.nomad {
-            Some(nomad) => {
-                Some(tend::survey(&desk, &nomad.provider, None).await.map_err(|error| desk.scrub(error)))
+        let (desk, pool) = (self.0.desk(), Pool::parse(&entry.spec)?);
+        let cluster = match &pool.scheduling {
+            Some(scheduling) => {
+                Some(tend::survey(&desk, &scheduling.provider, None).await.map_err(|error| desk.scrub(error)))
             }
             None => None,
         };
         let census = census::take(&desk, &entry, &pool, &BTreeSet::new(), &BTreeSet::new()).await?;
-        scale.into_iter().for_each(|scale| resize(&mut entry, scale));
-        let stack = entry.stack.clone();
+        let neighbours = Neighbours::of(&entry, &book::load(&desk).await?);
         let view = View {
-            stack: &stack,
+            stack: &entry.stack,
+            address: &entry.address,
             pool: &pool,
             fate: entry.fate,
             census: &census,
             cluster: cluster.as_ref().map(|cluster| cluster.as_deref().map_err(String::as_str)),
+            neighbours: &neighbours,
             automatic: false,
             own_workload: self.0.own_workload.as_deref(),
             now: now(),
         };
         let mut memory = Memory::default();
-        let (decision, members) = if scale.is_some() {
-            decide(view, &mut entry.state, &mut memory, &mut [])
-        } else {
-            observe(view, &mut entry.state)
+        let (decision, members) = match resize {
+            Some(resize) => {
+                resize.apply(&mut entry.state);
+                decide(view, &mut entry.state, &mut memory, &mut [])
+            }
+            None => observe(view, &mut entry.state),
         };
-        let status = PoolStatus::new(&entry, &pool, &memory, &decision, &members, view.now);
+        let status = PoolStatus::new(&entry, &pool, &census, &memory, &decision, &members, view.now);
         Ok((status, cluster.and_then(Result::ok)))
     }
 }
 
-fn resize(entry: &mut Entry, scale: &Scale) {
-    let state = &mut entry.state;
-    (state.size, state.manual, state.force, state.grown) = (scale.size, true, scale.force, now());
-    state.reason = format!("it was scaled to {} by hand", scale.size);
-}
-
-/// For the Nomad Autoscaler's plugin, whose pools come with each call and from no manifest.
+/// For an outside autoscaler's plugin, whose pools come with each call and from no manifest.
 #[doc(hidden)]
 impl Pools {
     /// How the pool that `spec` describes stands, and all of its scheduler. Nothing is written.
@@ -247,7 +251,7 @@ impl Pools {
     ) -> Result<(PoolStatus, Option<Arc<Cluster>>), Error> {
         let blank = Entry::new(stack.clone(), address.clone());
         let entry = book::find(&self.0.desk(), &blank.id()).await?.unwrap_or(blank);
-        for source in book::declared(&spec)?.sources {
+        for source in Pool::parse(&spec)?.sources {
             let listing = self.0.desk().listing(&source.provider, &source.kind).await;
             listing
                 .map_err(|error| Error::Conflict(format!("{} cannot be read: {error}", source.provider)))?;
@@ -255,20 +259,25 @@ impl Pools {
         self.look(Entry { spec, ..entry }, None).await
     }
 
-    /// Makes the pool as `spec` says, with the size of `scale` or else the one that it has.
+    /// Makes the pool as `spec` says, with `size` machines by force, or else with those that it has.
     pub async fn impose(
         &self,
         stack: &Stack,
         address: &Address,
         spec: Spec,
-        scale: Option<&Scale>,
+        size: Option<u32>,
     ) -> Result<PoolStatus, Error> {
         let blank = Entry::new(stack.clone(), address.clone());
-        self.request(&blank.id(), Some(blank), |entry| {
-            (entry.spec, entry.state.manual, entry.state.surveyed) = (spec, false, false);
-            scale.into_iter().for_each(|scale| resize(entry, scale));
-        })
-        .await?
-        .0
+        let id = blank.id();
+        let edit = |entry: &mut Entry| {
+            entry.spec = spec;
+            entry.state.manual = false;
+            entry.state.surveyed = false;
+            if let Some(size) = size {
+                Resize::forced(size).apply(&mut entry.state);
+            }
+        };
+        let revision = self.0.ask(&id, Some(blank), edit).await?;
+        self.wait(&id, revision, |verdict| verdict.settled || verdict.manual != size.is_some()).await.0
     }
 }

@@ -1,6 +1,8 @@
 //! What a plan is told about a pool's members.
 
-use drover_core::{Address, Keeper, MemberReview, PoolCase, Resource, Spec, value::each};
+use drover_core::{
+    Address, Keeper, MemberReview, PoolCase, Resource, Spec, scheduler::SchedulerBlocks, value::each,
+};
 use drover_plan::Catalog;
 use serde::Deserialize;
 use serde_json::Value;
@@ -74,8 +76,16 @@ impl Keeper for PoolKeeper {
         let sacrifices = if flag("paused") || flag("dry_run") {
             None
         } else if outdated > 0 && spec.get("disruption_budget") != Some(&0.into()) {
+            let deadline = SchedulerBlocks::deserialize(spec)
+                .ok()
+                .and_then(|blocks| blocks.scheduling()?.drain_deadline);
+            let loss = deadline.map(|deadline| {
+                let deadline = humantime::format_duration(deadline);
+                format!("; batch work and local data that are still on one after its deadline of {deadline} are lost")
+            });
             Some(format!(
-                "it replaces {outdated} of its {all} machines, new ones first, since the template has changed"
+                "it replaces {outdated} of its {all} machines, new ones first, since the template has changed{}",
+                loss.unwrap_or_default()
             ))
         } else {
             (surplus > 0)

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use drover_actors::Error;
 use drover_core::{
     ErrorClass, Keeper, Kind, Limits, Lookup, Mark, Next, Page, Problem, Proposal, Provider, ProviderError,
-    Receipt, Resource, Schema, Spec, Step, Update,
+    Receipt, Resource, Schema, Spec, Step, Unreadable, Update,
     value::{is_known, untyped},
 };
 use drover_plan::Catalog;
@@ -19,7 +19,8 @@ use crate::{
     keeper::PoolKeeper,
     rules,
     spec::Pool,
-    state::{Entry, Fate},
+    state::{Entry, Fate, Why},
+    status,
 };
 
 #[derive(Serialize, JsonSchema)]
@@ -54,64 +55,57 @@ impl PoolKind {
     }
 
     async fn observe(&self, entry: Entry) -> Result<Resource, Error> {
-        let (desk, pool) = (self.shared.desk(), book::declared(&entry.spec)?);
+        let (desk, pool) = (self.shared.desk(), Pool::parse(&entry.spec)?);
         let verdict = self.shared.verdict(&entry.id()).filter(|verdict| verdict.revision == entry.revision);
-        let converged = match &verdict {
-            Some(verdict) => verdict.converged,
-            None => census::take(&desk, &entry, &pool, &BTreeSet::new(), &BTreeSet::new())
-                .await?
-                .is_converged(&entry, &pool),
+        let shortfall = match &verdict {
+            Some(verdict) => verdict.shortfall,
+            None => {
+                let census = census::take(&desk, &entry, &pool, &BTreeSet::new(), &BTreeSet::new()).await?;
+                census.shortfall(&entry, &pool)
+            }
         };
-        let states = [
-            (entry.fate != Fate::Keep, "deleting"),
-            (pool.paused, "paused"),
-            (pool.dry_run, "dry run"),
-            (!converged, "scaling"),
-        ];
-        let status = states.iter().find(|(holds, _)| *holds).map_or("steady", |(_, word)| word);
-        let mut resource = Resource::new(
-            entry.id(),
-            entry.address.to_string(),
-            verdict.as_ref().map_or(status, |verdict| &verdict.status.state),
-        );
-        (resource.mark, resource.outputs) = (Some(entry.mark()), untyped(Outputs { size: entry.state.size }));
+        let status = match &verdict {
+            Some(verdict) => &verdict.status.state,
+            None => status::standstill(&entry, &pool).unwrap_or(if shortfall.is_some() {
+                "scaling"
+            } else {
+                "steady"
+            }),
+        };
+        let mut resource = Resource::new(entry.id(), entry.address.to_string(), status);
+        resource.mark = Some(entry.mark());
+        resource.outputs = untyped(Outputs { size: entry.state.size });
         resource.private = json!({"fate": entry.fate, "revision": entry.revision, "surveyed": entry.state.surveyed, "tags": entry.state.tags});
         resource.spec = entry.spec;
-        resource.spec.insert("converged".to_owned(), converged.into());
+        resource.incomplete = shortfall.map(str::to_owned);
         Ok(resource)
     }
 
     /// What the controller makes of the latest request, once it has taken that up.
     fn follow(&self, resource: &Resource) -> Result<Next, ProviderError> {
-        if let Some(cause) = self.shared.failure() {
+        if let Some(cause) = self.shared.failure(&resource.id) {
             return Err(ProviderError::new(ErrorClass::Unavailable, cause));
         }
-        let Some(verdict) = self
-            .shared
-            .verdict(&resource.id)
-            .filter(|verdict| resource.private["revision"] == verdict.revision)
-        else {
+        let verdict = self.shared.verdict(&resource.id);
+        let Some(verdict) = verdict.filter(|verdict| resource.private["revision"] == verdict.revision) else {
             return Ok(Next::Wait("its machines are being counted".to_owned()));
         };
         // A supervisor carries on with whatever else the pool is doing.
-        let can_leave = verdict.settled || verdict.stuck.is_some() || self.shared.desk().is_supervisor();
-        match verdict.stuck {
-            _ if can_leave && resource.spec.get("converged") == Some(&true.into()) => {
-                self.shared.disengage(&resource.id);
-                Ok(Next::Done)
+        let can_leave = verdict.sized || verdict.stuck.is_some() || self.shared.desk().is_supervisor();
+        let outcome = match (verdict.stuck, verdict.shortfall) {
+            _ if can_leave && resource.incomplete.is_none() => Ok(Next::Done),
+            (Some(cause), _) => Err(ProviderError::rejected(cause)),
+            (None, Some(shortfall)) if verdict.settled => Err(ProviderError::rejected(format!(
+                "it has nothing left to do, though {shortfall}; `drover pools` shows its machines"
+            ))),
+            _ => {
+                return Ok(Next::Wait(
+                    verdict.status.waiting.first().unwrap_or(&verdict.status.reason).clone(),
+                ));
             }
-            Some(cause) => {
-                self.shared.disengage(&resource.id);
-                Err(ProviderError::rejected(cause))
-            }
-            None if verdict.settled && !verdict.converged => {
-                self.shared.disengage(&resource.id);
-                Err(ProviderError::rejected(
-                    "it has nothing left to do, and is not as declared; `drover pools` shows its machines",
-                ))
-            }
-            None => Ok(Next::Wait(verdict.status.waiting.first().unwrap_or(&verdict.status.reason).clone())),
-        }
+        };
+        self.shared.disengage(&resource.id);
+        outcome
     }
 
     /// The step that seals `resource`'s fate, and then the wait for it.
@@ -173,7 +167,11 @@ impl Kind for PoolKind {
     async fn list(&self, _cursor: Option<&str>) -> Result<Page, ProviderError> {
         let mut page = Page::default();
         for entry in book::load(&self.shared.desk()).await.map_err(fault)? {
-            page.resources.push(self.observe(entry).await.map_err(fault)?);
+            let id = entry.id();
+            match self.observe(entry).await {
+                Ok(resource) => page.resources.push(resource),
+                Err(error) => page.unreadable.push(Unreadable::new(id, fault(error))),
+            }
         }
         Ok(page)
     }
@@ -222,7 +220,14 @@ impl Kind for PoolKind {
             ));
         }
         if update.completed.is_empty() {
-            return Ok(Next::Send(write("update", mark, Fate::Keep, Some(update.wanted()))));
+            let mut wanted = update.wanted();
+            // A deadline counts only if the user wrote it, so none may stay behind as a stored default.
+            for (field, block) in wanted.iter_mut().filter(|(field, _)| rules::is_scheduler_block(field)) {
+                if let (Some(block), Some(declared)) = (block.as_object_mut(), update.spec.get(field)) {
+                    block.retain(|key, _| declared.get(key).is_some());
+                }
+            }
+            return Ok(Next::Send(write("update", mark, Fate::Keep, Some(wanted))));
         }
         self.follow(&update.resource)
     }
@@ -240,7 +245,7 @@ impl Kind for PoolKind {
         // A new pool may have machines from before a lost store, and the inventory may be older than they are.
         let (desk, sources) = (
             self.shared.desk(),
-            spec.as_ref().filter(|_| step.name == "create").and_then(|spec| book::declared(spec).ok()),
+            spec.as_ref().filter(|_| step.name == "create").and_then(|spec| Pool::parse(spec).ok()),
         );
         let listings = sources
             .iter()
@@ -248,14 +253,22 @@ impl Kind for PoolKind {
             .map(|source| desk.refresh(&source.provider, &source.kind));
         drop(tokio::time::timeout(Duration::from_secs(30), futures_util::future::join_all(listings)).await);
         let asked = self.shared.ask(&id, Some(blank).filter(|_| spec.is_some()), |entry| {
-            // A destroy that is called off gives the pool its size back, and ends the drains.
-            entry.state.manual |= entry.fate == Fate::Delete && fate == Fate::Keep;
-            (entry.protect, entry.fate) = (mark.protect(), fate);
+            let state = &mut entry.state;
+            if entry.fate == Fate::Delete && fate == Fate::Keep {
+                // A destroy that is called off gives the pool its size back, and ends the drains.
+                state.manual = true;
+                state.reason = "its deletion was called off".to_owned();
+            }
+            state.force = false;
+            state.paused &= fate == Fate::Keep;
+            // An apply is a person asking for the roll again. It says nothing about a spare node.
+            state.failed_move.take_if(|failed| failed.why != Why::Spare);
+            entry.protect = mark.protect();
+            entry.fate = fate;
             entry.spec = spec.unwrap_or_else(|| entry.spec.clone());
-            entry.spec.remove("converged");
-            Ok(())
         });
         asked.await.map_err(fault)?;
+        self.shared.engage(&id);
         Ok(Receipt::default().created(id))
     }
 }

@@ -17,7 +17,9 @@ mod decide;
 mod handle;
 mod keeper;
 mod kind;
+mod memory;
 mod rules;
+mod scale;
 mod shared;
 mod spec;
 mod state;
@@ -33,7 +35,8 @@ use crate::shared::{Shared, Verdict};
 pub use crate::{
     book::pause_all,
     decide::Phase,
-    handle::{Pools, Scale},
+    handle::Pools,
+    scale::Scale,
     status::{MemberStatus, PoolStatus, SourceStatus},
 };
 

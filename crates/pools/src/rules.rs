@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use drover_core::{
     Address, Kind, Mark, Path, Problem, ProviderError, Secret, Selector, Spec, prepare,
+    scheduler::SchedulerBlocks,
     text::{is_hostname, suggest},
     value::{is_known, is_unknown},
 };
@@ -63,7 +64,8 @@ fn resolve<'a>(catalog: &'a Catalog, source: &Value) -> Result<(&'a str, &'a Arc
 
 /// A source's spec as its kind spells it, with no name.
 fn template(kind: &dyn Kind, spec: &Spec) -> Result<Spec, Vec<Problem>> {
-    let name_field = kind.machines().map_or("name", |machines| machines.name_field());
+    let Some(machines) = kind.machines() else { return Ok(spec.clone()) };
+    let name_field = machines.name_field();
     let mut named = spec.clone();
     let given = named.insert(name_field.to_owned(), "name".into()).filter(|name| !name.is_null());
     let mut prepared = prepare(kind, named)?;
@@ -78,26 +80,13 @@ fn template(kind: &dyn Kind, spec: &Spec) -> Result<Spec, Vec<Problem>> {
     }));
     let unique = prepared.iter().filter(|(field, value)| {
         let has_value = !value.as_array().is_some_and(Vec::is_empty);
-        has_value && (*field == "volumes" || kind.schema().field(field).is_some_and(|field| field.unique))
+        has_value && kind.schema().field(field).is_some_and(|field| field.unique)
     });
     problems.extend(unique.map(|(field, _)| {
         Problem::new(field.as_str(), format!("only one machine can have this `{field}`"), "remove it")
     }));
-    for (field, value) in prepared.iter().filter(|(_, value)| value.is_object()) {
-        let fixed = |key: &&str| {
-            value[*key].as_str().is_some_and(|text| !is_unknown(&value[*key]) && text.contains([':', '/']))
-        };
-        let fixed =
-            ["ip", "ip6", "hwaddr", "macaddr"].into_iter().filter(fixed).filter(|_| field != "labels");
-        problems.extend(fixed.map(|key| {
-            Problem::new(
-                Path::from(field.as_str()).join(key),
-                format!("only one machine can have this `{key}`"),
-                "use `dhcp`, or remove it",
-            )
-        }));
-    }
-    for (field, needed) in [("running", true), ("protection", false)] {
+    problems.extend(machines.check_template(&prepared));
+    for (field, needed) in [(machines.power_field(), true), (machines.protection_field(), false)] {
         let wrong = prepared.get(field) == Some(&(!needed).into());
         problems.extend(wrong.then(|| {
             Problem::new(field, format!("a pool's machines cannot have `{field}: {}`", !needed), "remove it")
@@ -106,10 +95,14 @@ fn template(kind: &dyn Kind, spec: &Spec) -> Result<Spec, Vec<Problem>> {
     if problems.is_empty() { Ok(prepared) } else { Err(problems) }
 }
 
+pub(crate) fn is_scheduler_block(field: &str) -> bool {
+    SchedulerBlocks::FIELDS.iter().any(|(name, ..)| *name == field)
+}
+
 /// Fills in the providers, and gives each template its one spelling. What is wrong, [`validate`] reports.
 pub(crate) fn expand(catalog: &Catalog, field: &str, value: &mut Value) {
     match (field, catalog.schedulers()) {
-        ("nomad", [only]) if value.is_object() && value["provider"].is_null() => {
+        (_, [only]) if is_scheduler_block(field) && value.is_object() && value["provider"].is_null() => {
             value["provider"] = only.as_str().into()
         }
         ("sources", _) if value.is_object() => {
@@ -191,12 +184,6 @@ pub(crate) fn validate(catalog: &Catalog, spec: &Spec) -> Vec<Problem> {
         "`name` cannot start a host name".to_owned(),
         "use letters, digits and `-`",
     );
-    wrong(
-        spec.get("converged") == Some(&false.into()),
-        "converged".into(),
-        "`converged` cannot be declared false".to_owned(),
-        "remove it; `paused: true` stops a pool",
-    );
     let selector = spec.get("take_over").and_then(text).map(str::parse::<Selector>);
     let cause = selector.and_then(|selector| {
         selector.map_or_else(Some, |selector| {
@@ -206,19 +193,22 @@ pub(crate) fn validate(catalog: &Catalog, spec: &Spec) -> Vec<Problem> {
         })
     });
     wrong(cause.is_some(), "take_over".into(), cause.unwrap_or_default(), "write it like `group-id=workers`");
-    if let Some(nomad) =
-        spec.get("nomad").filter(|nomad| nomad.is_object() && !is_unknown(&nomad["provider"]))
-    {
-        let (named, known) = (text(&nomad["provider"]), catalog.schedulers());
+    for (field, product, setup) in SchedulerBlocks::FIELDS {
+        let Some(block) =
+            spec.get(field).filter(|block| block.is_object() && !is_unknown(&block["provider"]))
+        else {
+            continue;
+        };
+        let (named, known) = (text(&block["provider"]), catalog.schedulers());
         let help = if known.is_empty() {
-            "add one with `type = \"nomad\"` to drover.toml, or with no such file set NOMAD_ADDR".to_owned()
+            setup.to_owned()
         } else {
             format!("set `provider` to one of: {}", known.join(", "))
         };
         wrong(
             !known.iter().any(|name| Some(&**name) == named),
-            Path::from("nomad").join("provider"),
-            "it is not clear which Nomad provider is meant".to_owned(),
+            Path::from(field).join("provider"),
+            format!("it is not clear which {product} provider is meant"),
             &help,
         );
     }

@@ -16,8 +16,13 @@ pub(crate) struct Verdict {
     /// The latest request that it went by.
     pub(crate) revision: u64,
     pub(crate) settled: bool,
+    /// Whether it has its size, though a roll may be waiting.
+    pub(crate) sized: bool,
+    /// Whether a departure has yet to be called off.
+    pub(crate) is_turning_back: bool,
     pub(crate) stuck: Option<String>,
-    pub(crate) converged: bool,
+    /// Why an apply would have something left to do, if so.
+    pub(crate) shortfall: Option<&'static str>,
     /// Whether its size is still the one that a person set.
     pub(crate) manual: bool,
     pub(crate) status: PoolStatus,
@@ -28,6 +33,8 @@ pub(crate) struct Reports {
     pub(crate) verdicts: BTreeMap<String, Verdict>,
     /// Why no round can be completed, if so.
     pub(crate) failure: Option<String>,
+    /// Why one pool's round cannot be, by its ID.
+    pub(crate) failures: BTreeMap<String, String>,
 }
 
 #[derive(Default)]
@@ -65,23 +72,22 @@ impl Shared {
         locked(&self.desk).clone()
     }
 
-    /// Stores a request to the pool `id`, which starts as `blank` if there is none, and has the
-    /// controller take it up. Returns its revision.
+    /// Stores a request to the pool `id`, which starts as `blank` if there is none. Returns its revision.
+    /// A supervisor takes it up at once, and any other engine once it is [engaged](Shared::engage).
     pub(crate) async fn ask(
         &self,
         id: &str,
         blank: Option<Entry>,
-        edit: impl FnOnce(&mut Entry) -> Result<(), Error>,
+        edit: impl FnOnce(&mut Entry),
     ) -> Result<u64, Error> {
         let (desk, _writing) = (self.desk(), self.writing.lock().await);
         let mut entry = book::find(&desk, id)
             .await?
             .or(blank)
             .ok_or_else(|| Error::Conflict(format!("the pool {id} is gone")))?;
-        edit(&mut entry)?;
+        edit(&mut entry);
         entry.revision += 1;
         book::save(&desk, &entry, true, Vec::new()).await?;
-        self.engage(id);
         self.wake.notify_one();
         Ok(entry.revision)
     }
@@ -118,7 +124,7 @@ impl Shared {
     /// Returns whether the pool, as a resource, now reads differently.
     pub(crate) fn report(&self, id: &str, verdict: Option<Verdict>) -> bool {
         let gist = |verdict: Option<&Verdict>| {
-            verdict.map(|verdict| (verdict.converged, verdict.status.size, verdict.status.state.clone()))
+            verdict.map(|verdict| (verdict.shortfall, verdict.status.size, verdict.status.state.clone()))
         };
         let differs = gist(self.reports.borrow().verdicts.get(id)) != gist(verdict.as_ref());
         self.reports.send_modify(|reports| {
@@ -128,12 +134,19 @@ impl Shared {
         differs
     }
 
-    pub(crate) fn failure(&self) -> Option<String> {
-        self.reports.borrow().failure.clone()
+    /// Why the pool `id` cannot be tended, if so.
+    pub(crate) fn failure(&self, id: &str) -> Option<String> {
+        let reports = self.reports.borrow();
+        reports.failure.as_ref().or(reports.failures.get(id)).cloned()
     }
 
-    pub(crate) fn report_failure(&self, failure: Option<String>) {
-        self.reports
-            .send_if_modified(|reports| std::mem::replace(&mut reports.failure, failure.clone()) != failure);
+    /// Returns whether that is news.
+    pub(crate) fn report_failures(&self, of_all: Option<String>, by_pool: BTreeMap<String, String>) -> bool {
+        self.reports.send_if_modified(|reports| {
+            let is_news = reports.failure != of_all || reports.failures != by_pool;
+            reports.failure = of_all;
+            reports.failures = by_pool;
+            is_news
+        })
     }
 }

@@ -1,8 +1,14 @@
 //! What a pool's declaration says.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
-use drover_core::{Path, Record, Schema, SecretFields, Spec, text::TimeSpan};
+use drover_actors::Error;
+use drover_core::{
+    Path, Record, Schema, SecretFields, Spec,
+    scheduler::{SchedulerBlocks, Scheduling},
+    text::TimeSpan,
+    value::{scalar_text, typed},
+};
 use drover_plan::Catalog;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -25,8 +31,11 @@ pub(crate) struct Pool {
     /// What its machines' names start with. Without this, the pool's own name.
     #[schemars(length(max = 49))]
     pub(crate) name: Option<String>,
-    /// The Nomad nodes that its machines become. Without this nothing is drained, and only `drover scale` resizes it.
-    pub(crate) nomad: Option<Nomad>,
+    #[serde(flatten)]
+    blocks: SchedulerBlocks,
+    /// What those say.
+    #[serde(skip)]
+    pub(crate) scheduling: Option<Scheduling>,
     /// A label selector, such as `group-id=workers`. Unmanaged machines of a source's kind that match become members.
     pub(crate) take_over: Option<String>,
     /// How long machines must have been spare, and the pool not grown, before it shrinks by itself.
@@ -38,7 +47,7 @@ pub(crate) struct Pool {
     /// How long a machine may be stopped, down or not joined before it is replaced.
     #[schemars(extend("default" = "10m"))]
     pub(crate) join_timeout: Option<TimeSpan>,
-    /// How many machines a changed template replaces at once; 0 for never. It also bounds the busy nodes that shrinking drains at once.
+    /// How many machines a changed template replaces at once; 0 for never. It also bounds the busy nodes that shrinking drains, and the down ones that are replaced.
     #[schemars(range(max = 1000), extend("default" = 1))]
     pub(crate) disruption_budget: Option<u32>,
     /// Whether shrinking by itself waits for the last five minutes of a machine's paid hour.
@@ -50,24 +59,24 @@ pub(crate) struct Pool {
     /// Whether it does nothing. Pausing calls its drains off.
     #[serde(default)]
     pub(crate) paused: bool,
-    /// Whether it is within its limits, with no machine of an older template. An apply waits for that, so leave it out.
-    #[schemars(extend("default" = true, "x-assumed" = true))]
-    #[expect(dead_code, reason = "the planner compares it")]
-    converged: Option<bool>,
-    /// These three serve the Nomad Autoscaler's plugin, and no manifest has them.
+    /// Set only by an autoscaler's plugin. No manifest has it.
     #[schemars(skip)]
-    pub(crate) hex_digits: Option<usize>,
-    #[serde(default)]
-    #[schemars(skip)]
+    pub(crate) external: Option<External>,
+}
+
+/// The settings of a pool whose size an outside autoscaler decides. Such a pool has no plans, replaces nothing, and
+/// removes the nodes that its strategy names whatever is on them.
+#[derive(Clone, Deserialize)]
+pub(crate) struct External {
+    /// How many hex digits end a new machine's name.
+    pub(crate) hex_digits: usize,
+    /// Whether ineligible nodes are never removed.
     pub(crate) spare_ineligible: bool,
-    #[serde(default)]
-    #[schemars(skip)]
-    pub(crate) never_replace: bool,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub(crate) struct Source {
-    /// A kind of machine: `hetzner.server`, `proxmox.vm` or `proxmox.lxc`.
+    /// A kind of machine, such as a server, a VM or a container.
     pub(crate) kind: String,
     /// The provider's name. Optional while only one has this kind.
     #[serde(default)]
@@ -78,60 +87,17 @@ pub(crate) struct Source {
     pub(crate) spec: Spec,
 }
 
-#[derive(Clone, Deserialize, JsonSchema)]
-pub(crate) struct Nomad {
-    /// The provider's name. Optional while only one is a Nomad.
-    #[serde(default)]
-    pub(crate) provider: String,
-    /// The class that its nodes have.
-    pub(crate) node_class: Option<String>,
-    /// The node pool that they join.
-    #[schemars(extend("default" = "default"))]
-    pub(crate) node_pool: Option<String>,
-    /// The datacenter that they join.
-    pub(crate) datacenter: Option<String>,
-    /// The attribute that holds a node's machine's name or ID, such as `meta.server_id`. Without this, its name or host name.
-    pub(crate) node_attribute: Option<String>,
-    /// Whether its size follows the work.
-    #[schemars(extend("default" = true))]
-    pub(crate) autoscale: Option<bool>,
-    /// The percentage of its CPU and memory to keep allocated at most. Without this, it grows only for work that is blocked.
-    #[schemars(range(min = 1, max = 100))]
-    pub(crate) target: Option<u32>,
-    /// Which nodes go first. The two `empty` ones never drain work.
-    #[serde(default)]
-    #[schemars(with = "Option<String>", extend("default" = "least_busy", "enum" = STRATEGIES))]
-    pub(crate) node_selector_strategy: Strategy,
-    /// When a drain stops the work that is left.
-    #[schemars(extend("default" = "15m"))]
-    pub(crate) node_drain_deadline: Option<TimeSpan>,
-    /// Whether system jobs run on until the machine is deleted.
-    #[serde(default)]
-    pub(crate) node_drain_ignore_system_jobs: bool,
-    /// Whether a deleted machine's node is purged.
-    #[schemars(extend("default" = true))]
-    pub(crate) node_purge: Option<bool>,
-}
-
-const STRATEGIES: [&str; 5] =
-    ["least_busy", "empty", "empty_ignore_system", "newest_create_index", "oldest_create_index"];
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Strategy {
-    #[default]
-    LeastBusy,
-    Empty,
-    EmptyIgnoreSystem,
-    NewestCreateIndex,
-    OldestCreateIndex,
-}
-
 fn seconds(span: Option<TimeSpan>, default: u64) -> u64 {
     span.map_or(default, |span| span.0.as_secs())
 }
 
 impl Pool {
+    pub(crate) fn parse(spec: &Spec) -> Result<Self, Error> {
+        let mut pool: Self = typed(spec).map_err(|error| Error::Invalid(error.message))?;
+        pool.scheduling = pool.blocks.scheduling();
+        Ok(pool)
+    }
+
     pub(crate) fn cooldown(&self) -> u64 {
         seconds(self.cooldown, 300)
     }
@@ -159,12 +125,6 @@ impl Pool {
     /// Whether it leaves its machines as they are.
     pub(crate) fn is_idle(&self) -> bool {
         self.paused || self.dry_run
-    }
-}
-
-impl Nomad {
-    pub(crate) fn drain_deadline(&self) -> Duration {
-        self.node_drain_deadline.map_or(Duration::from_secs(900), |span| span.0)
     }
 }
 
@@ -201,7 +161,14 @@ impl Source {
         Template { catalog, provider: &self.provider, kind: &self.kind, spec: &self.spec }
     }
 
-    pub(crate) fn label(&self) -> String {
-        format!("{} at `{}`", self.kind, self.provider)
+    /// The values that tell its machines from others of their kind, such as `cx23 fsn1`. `pool` is its pool's record.
+    pub(crate) fn summary(&self, catalog: &Catalog, pool: Option<&Record>) -> String {
+        let Some(kind) = catalog.kind(&self.provider, &self.kind) else { return String::new() };
+        let Some(machines) = kind.machines() else { return String::new() };
+        let mut shown = self.spec.clone();
+        shown.retain(|field, _| machines.summary_fields().contains(&field.as_str()));
+        let secret = member_secret_fields(pool, kind.schema(), machines.name_field(), &shown);
+        let public = machines.summary_fields().iter().filter(|field| !secret.contains(**field));
+        public.filter_map(|field| scalar_text(shown.get(*field)?)).collect::<Vec<_>>().join(" ")
     }
 }

@@ -1,16 +1,16 @@
-//! What a pool remembers: in the store, and in memory.
+//! What a pool keeps in the store. The JSON form of all of it is part of the store's format.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_core::{
     Address, Mark, Operation, Spec, Stack,
-    scheduler::{Attributes, Room},
+    scheduler::{Capacity, Pin, PinKind},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::tags::Tags;
 
-/// One pool in the store. Its JSON form is part of the store's format.
+/// One pool in the store.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) stack: Stack,
@@ -57,6 +57,7 @@ pub(crate) enum Fate {
 
 /// What must outlive a restart. It is stored before anything that it calls for is sent. Times are Unix seconds.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct State {
     /// Whether every source has been listed once. Until then it may have members that it does not know.
     pub(crate) surveyed: bool,
@@ -64,17 +65,52 @@ pub(crate) struct State {
     pub(crate) size: u32,
     /// Whether a person set that, so that it holds though the work does not call for it.
     pub(crate) manual: bool,
-    /// Whether that person wants it even if the work does not fit.
+    /// Whether that person wants it even if work is lost.
     pub(crate) force: bool,
+    /// Whether `drover scale --pause` has stopped it.
+    pub(crate) paused: bool,
+    /// The members that a person has asked it to remove.
+    pub(crate) removals: BTreeSet<Address>,
     /// When it last grew, or was sized by hand.
     pub(crate) grown: u64,
-    /// Its latest decision, and why.
+    /// Why its size last changed.
     pub(crate) reason: String,
     pub(crate) departures: BTreeMap<Address, Departure>,
+    pub(crate) members: BTreeMap<Address, History>,
+    /// The seniority of the newest node when it last ordered a machine.
+    pub(crate) newest_node: Option<u64>,
     /// What a new machine will offer, by its template's digest.
-    pub(crate) profiles: BTreeMap<String, Profile>,
-    #[serde(default)]
+    pub(crate) templates: BTreeMap<String, Profile>,
+    /// Since when each shape of work has been blocked.
+    pub(crate) blocked_since: BTreeMap<String, u64>,
+    /// By the shape of the work.
+    pub(crate) rejections: BTreeMap<String, Rejection>,
+    pub(crate) failed_move: Option<FailedMove>,
     pub(crate) tags: Tags,
+}
+
+/// What a pool has seen of one member.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct History {
+    /// If the pool has watched it since its order: its node is newer than one with this seniority.
+    pub(crate) ordered_after: Option<u64>,
+    /// When it was first seen to have joined.
+    pub(crate) joined: Option<u64>,
+    /// The ID of its latest node.
+    pub(crate) node: Option<String>,
+    /// The data that was on it when its node last answered. A scheduler forgets the work of a node that is down.
+    pub(crate) pins: Vec<Pin>,
+    /// Whether its work was cut off from that data, rather than moved by someone.
+    pub(crate) is_stranded: bool,
+    /// Whether another machine has joined since it went down.
+    pub(crate) is_replaced: bool,
+    /// Whether it has been replaced and down for too long, and so no longer counts towards the size.
+    pub(crate) is_written_off: bool,
+    /// Whether it fell silent together with most of the pool.
+    pub(crate) fell_with_most: bool,
+    /// The start of a drain that was called off before it was seen to arrive, and so still may.
+    pub(crate) abandoned_drain: Option<u64>,
 }
 
 /// One member on its way out.
@@ -82,11 +118,39 @@ pub(crate) struct State {
 pub(crate) struct Departure {
     pub(crate) why: Why,
     pub(crate) stage: Stage,
-    /// When its drain was ordered.
+    /// When its wait began, and later when its drain was ordered.
     pub(crate) began: u64,
     pub(crate) node: Option<String>,
     /// The drain's entry in the journal.
     pub(crate) operation: Option<Operation>,
+    /// The gravest sort of pin that it has leave to end.
+    #[serde(default)]
+    pub(crate) overrides: PinKind,
+    /// The services that its drain moves, by name. Not known of a drain that was found under way.
+    #[serde(default)]
+    pub(crate) work: Option<BTreeMap<String, Moved>>,
+    /// Whether someone else had closed its node, so that it stays closed if the member stays.
+    #[serde(default)]
+    pub(crate) was_ineligible: bool,
+    /// Whether the pool has closed its node without draining it.
+    #[serde(default)]
+    pub(crate) is_cordoned: bool,
+}
+
+impl Departure {
+    /// Whether a person has asked for it whatever becomes of the work.
+    pub(crate) fn is_forced(&self) -> bool {
+        self.overrides == PinKind::Keep
+    }
+}
+
+/// The instances of one service before a drain.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Moved {
+    /// Those on the drained node.
+    pub(crate) here: u32,
+    /// Those on all nodes.
+    pub(crate) total: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +169,8 @@ pub(crate) enum Why {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Stage {
+    /// Its node takes no new work, and what it has may not be moved.
+    Waiting,
     Draining,
     Deleting,
     Purging,
@@ -112,59 +178,58 @@ pub(crate) enum Stage {
     Restoring,
 }
 
+/// What the machines of one template offer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Profile {
-    pub(crate) room: Room,
-    /// Known once a machine of the template has joined. Until then `room` is a generous guess.
-    pub(crate) attributes: Option<Attributes>,
+    /// Before any work, daemons included, has taken its share.
+    pub(crate) capacity: Capacity,
+    /// Known once a machine of the template has joined. Until then `capacity` is a generous guess.
+    pub(crate) attributes: Option<BTreeMap<String, Learnt>>,
+    /// Whether it comes from a node that was seen as it joined, before anyone could have changed it.
+    pub(crate) is_firsthand: bool,
 }
 
-/// What a pool can do without after a restart. Each timer here delays a deletion or an order, so
-/// starting it again is safe.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Memory {
-    /// Since when each member has been neither ready nor deliberately set aside.
-    pub(crate) unready: BTreeMap<Address, u64>,
-    /// Since when each has been ready.
-    pub(crate) ready: BTreeMap<Address, u64>,
-    /// Since when some members have been spare, and the fewest that were.
-    pub(crate) spare: Option<(u64, usize)>,
-    /// Since when each kind of blocked work, by name and version, has had an idle node that it should fit.
-    pub(crate) spurned: BTreeMap<(String, u64), u64>,
-    /// By the source's position.
-    pub(crate) sources: BTreeMap<usize, Setback>,
-    pub(crate) members: BTreeMap<Address, Setback>,
-    /// The members whose create failed.
-    pub(crate) stillborn: BTreeSet<Address>,
-    /// Holds back further departures after one has failed.
-    pub(crate) departures: Setback,
-    /// What someone who waits for the pool should hear.
-    pub(crate) trouble: Option<String>,
-    /// The providers at which a person has confirmed that what is missing is gone.
-    pub(crate) confirmed: BTreeSet<String>,
+/// What is known of one attribute of a template's nodes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Learnt {
+    /// It follows from how they are made.
+    Fact(String),
+    /// All have had it, though anyone can change it.
+    Label(String),
+    /// It has differed between them, or over time.
+    Varies,
+    /// Each has its own.
+    Unique,
 }
 
-/// Failures in a row, and the pause that they earn.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Setback {
+/// The machines that one shape of work has stayed blocked beside, though they were idle.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rejection {
+    /// Their templates' digests, or the address of one that is of no present template. Each has how many instances of the
+    /// work were on such machines then.
+    pub(crate) templates: BTreeMap<String, u32>,
+    /// How many instances had a place anywhere.
+    pub(crate) placed: u32,
+    /// About when the work was last seen blocked.
+    pub(crate) seen: u64,
+}
+
+/// A drain whose work did not come to run elsewhere.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FailedMove {
+    pub(crate) why: Why,
     pub(crate) cause: String,
+    /// The nodes and the services as they were then, each as a digest. They are dropped once they have changed.
+    pub(crate) situation: Option<Situation>,
+    /// How many moves have failed in a row.
     pub(crate) count: u32,
-    pub(crate) until: u64,
+    /// No move is tried before this, whatever changes.
+    pub(crate) not_before: u64,
 }
 
-impl Setback {
-    const LONGEST_PAUSE: u64 = 900;
-
-    /// Failures that come together count as one.
-    pub(crate) fn suffer(&mut self, cause: String, now: u64, first_pause: u64) {
-        if !self.holds(now) {
-            self.until = now + Self::LONGEST_PAUSE.min(first_pause << self.count.min(10));
-            self.count += 1;
-        }
-        self.cause = cause;
-    }
-
-    pub(crate) fn holds(&self, now: u64) -> bool {
-        now < self.until
-    }
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Situation {
+    pub(crate) nodes: BTreeSet<u32>,
+    pub(crate) services: BTreeSet<u32>,
 }

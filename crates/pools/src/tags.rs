@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_core::{Address, Record, Resource, Spec, diff, text::unix_text};
+use drover_core::{Address, Machines, Record, Resource, Spec, diff, text::unix_text};
 use drover_plan::Catalog;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -22,15 +22,19 @@ pub(crate) fn digest(kind: &str, spec: &Spec) -> String {
 }
 
 /// The digests of a template with its user data saved on any system. The first has Unix line ends.
-fn digests(kind: &str, spec: &Spec) -> Vec<String> {
-    let Some(text) = spec.get("user_data").and_then(Value::as_str) else { return vec![digest(kind, spec)] };
+fn digests(template: Template<'_>) -> Vec<String> {
+    let Template { catalog, provider, kind, spec } = template;
+    let field = catalog.kind(provider, kind).and_then(|kind| kind.machines()).map(Machines::user_data_field);
+    let Some((field, text)) = field.and_then(|field| Some((field, spec.get(field)?.as_str()?))) else {
+        return vec![digest(kind, spec)];
+    };
     let unix = unix_text(text);
     let windows = unix.replace('\n', "\r\n");
     let texts =
         [unix.clone(), format!("\u{feff}{unix}"), format!("\u{feff}{windows}"), windows, text.to_owned()];
     let with = |text: String| {
         let mut spec = spec.clone();
-        spec.insert("user_data".to_owned(), text.into());
+        spec.insert(field.to_owned(), text.into());
         digest(kind, &spec)
     };
     texts.map(with).into()
@@ -67,9 +71,11 @@ impl Template<'_> {
         let mut record =
             Record::new(mark.stack().clone(), member.clone(), provider.to_owned(), kind.to_owned());
         let incomparable = marker.recall(&mut record, spec, machine);
+        let ignored: Vec<String> =
+            own.machines().map(|machines| machines.power_field().to_owned()).into_iter().collect();
         mark.tells_declaration()
             && (trusts_secrets || incomparable.is_empty())
-            && diff(&**own, spec, &record.baseline, &["running".to_owned()], machine).is_empty()
+            && diff(&**own, spec, &record.baseline, &ignored, machine).is_empty()
     }
 }
 
@@ -112,7 +118,7 @@ impl Tags {
     /// `has_secrets` is whether any went into fields that are not sensitive by themselves.
     pub(crate) fn tagging(&self, template: Template<'_>, has_secrets: bool) -> Tagging {
         let Template { catalog, provider, kind, spec } = template;
-        let digests = digests(kind, spec);
+        let digests = digests(template);
         let schema = catalog.kind(provider, kind).map(|kind| kind.schema());
         let mut public = spec.clone();
         public.retain(|name, _| {

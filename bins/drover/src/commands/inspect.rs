@@ -69,6 +69,10 @@ impl Context {
         {
             fleet.items.retain(|item| item.status != "gone");
         }
+        // A machine's node has its name, and is shown by its own ID or with `--kind`.
+        if fleet.items.iter().any(|item| item.kind != "nomad.node") {
+            fleet.items.retain(|item| item.kind != "nomad.node");
+        }
         match fleet.items.as_slice() {
             [item] if self.json => render::json(item)?,
             [item] => say(tables::item(item)),

@@ -48,8 +48,13 @@ impl Context {
     }
 
     pub(super) async fn scale(&self, arguments: ScaleArgs) -> Result<ExitCode> {
-        let mut scale = Scale::new(arguments.pool, arguments.size);
-        (scale.force, scale.confirm_gone) = (arguments.force, arguments.confirm_gone.into_iter().collect());
+        let mut scale = Scale::default();
+        scale.pool = arguments.pool;
+        scale.size = arguments.size;
+        scale.remove = arguments.remove;
+        scale.paused = (arguments.pause || arguments.resume).then_some(arguments.pause);
+        scale.force = arguments.force;
+        scale.confirm_gone = arguments.confirm_gone.into_iter().collect();
         let (mut feed, engine) = match &self.backend {
             Backend::Supervisor(client) => (Feed::optional(client).await?, None),
             Backend::Alone(config) => {
@@ -58,7 +63,12 @@ impl Context {
             }
         };
         let mut signals = Signals::catch()?;
-        let goal = format!("pool {} to reach size {}", scale.pool, scale.size);
+        let goal = match (scale.paused, scale.size) {
+            (Some(true), _) => format!("pool {} to call its drains off", scale.pool),
+            (Some(false), _) => format!("pool {} to go on", scale.pool),
+            (None, Some(size)) => format!("pool {} to reach size {size}", scale.pool),
+            (None, None) => format!("pool {} to remove {}", scale.pool, scale.remove.join(", ")),
+        };
         let mut scaling = std::pin::pin!(self.waiting_for(&goal, async {
             anyhow::Ok(match &self.backend {
                 Backend::Supervisor(client) => client.scale(&scale).await?,

@@ -42,6 +42,14 @@ impl Machines for Api {
         "hostname"
     }
 
+    fn summary_fields(&self) -> &'static [&'static str] {
+        &["plan", "metro"]
+    }
+
+    fn protection_field(&self) -> &'static str {
+        "locked"
+    }
+
     async fn size(&self, spec: &Spec) -> Result<(u64, u64), ProviderError> {
         let slug = spec.get("plan").and_then(Value::as_str).unwrap_or_default();
         let plan = entry(self, "/plans", "plans", "slug", slug).await?;

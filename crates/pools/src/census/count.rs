@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use drover_actors::{Desk, Error};
 use drover_core::{
-    Action, Address, ErrorClass, Lookup, Mark, Origin, Record, Resource, Selector, Stack, Standing,
+    Action, Address, ErrorClass, Lookup, Machines, Mark, Origin, Record, Resource, Selector, Stack, Standing,
     ownership::{Case, Claim, Owner, judge},
 };
 use drover_plan::{Catalog, Listing};
@@ -16,21 +16,6 @@ use crate::{
     spec::Pool,
     state::{Entry, Fate},
 };
-
-fn power(resource: &Resource) -> Presence {
-    if resource.spec.get("running") == Some(&false.into()) { Presence::Stopped } else { Presence::Running }
-}
-
-fn presence(record: &Record, lookup: Option<&Lookup>) -> Presence {
-    match lookup.map(|lookup| record.standing(lookup)) {
-        _ if record.id.is_none() || record.is_amid(Action::Create) => Presence::Making,
-        Some(Standing::Ours(resource)) => power(resource),
-        Some(Standing::NotOurs(resource)) if record.is_amid(Action::Adopt) => power(resource),
-        Some(Standing::NotOurs(_)) => Presence::Disowned,
-        Some(Standing::Gone) => Presence::Gone,
-        Some(Standing::Unknown(_)) | None => Presence::Unreachable,
-    }
-}
 
 /// `underway` are the members for which the caller has an order out. At the `confirmed` providers,
 /// what is missing is gone however much of it there is.
@@ -71,6 +56,7 @@ pub(crate) async fn take(
         let tagging = tags.tagging(source.template(&catalog), has_secrets);
         tags.note(&tagging);
         counter.census.taggings.push(tagging);
+        counter.census.summaries.push(source.summary(&catalog, own));
     }
 
     let places = pool.sources.iter().map(|source| (&source.provider, &source.kind));
@@ -123,6 +109,28 @@ struct Counter<'a> {
 }
 
 impl Counter<'_> {
+    fn machines(&self, record: &Record) -> Option<&dyn Machines> {
+        self.catalog.kind(&record.provider, &record.kind)?.machines()
+    }
+
+    fn power(&self, record: &Record, resource: &Resource) -> Presence {
+        let power = self.machines(record).and_then(|machines| resource.spec.get(machines.power_field()));
+        if power == Some(&false.into()) { Presence::Stopped } else { Presence::Running }
+    }
+
+    fn presence(&self, record: &Record, lookup: Option<&Lookup>) -> Presence {
+        match lookup.map(|lookup| record.standing(lookup)) {
+            _ if record.id.is_none() || record.is_amid(Action::Create) => Presence::Making,
+            Some(Standing::Ours(resource)) => self.power(record, resource),
+            Some(Standing::NotOurs(resource)) if record.is_amid(Action::Adopt) => {
+                self.power(record, resource)
+            }
+            Some(Standing::NotOurs(_)) => Presence::Disowned,
+            Some(Standing::Gone) => Presence::Gone,
+            Some(Standing::Unknown(_)) | None => Presence::Unreachable,
+        }
+    }
+
     fn machine(
         &self,
         record: Record,
@@ -137,7 +145,7 @@ impl Counter<'_> {
         };
         let exact =
             (0..sources.len()).filter(here).find(|at| self.census.taggings[*at].covers(&record.address));
-        let machines = self.catalog.kind(&record.provider, &record.kind).and_then(|kind| kind.machines());
+        let (kind, machines) = (self.catalog.kind(&record.provider, &record.kind), self.machines(&record));
         let mark = resource.and_then(|resource| resource.mark.as_ref());
         Machine {
             claim,
@@ -146,6 +154,9 @@ impl Counter<'_> {
             outdated: exact.is_none(),
             is_finished: mark.is_some_and(|mark| mark.version() > 1 && !mark.is_creating()),
             busy: false,
+            is_protected: kind
+                .zip(resource)
+                .is_some_and(|(kind, resource)| kind.refuse_delete(resource).is_some()),
             billed_since: machines
                 .zip(resource)
                 .and_then(|(machines, resource)| machines.billed_since(resource)),
@@ -161,7 +172,8 @@ impl Counter<'_> {
         if let Some(mark) = &resource.mark {
             record.secret_fields.extend(resource.spec.keys().filter(|field| mark.hides(field)).cloned());
         }
-        self.machine(record, claim, power(resource), Some(resource))
+        let presence = self.power(&record, resource);
+        self.machine(record, claim, presence, Some(resource))
     }
 
     fn blank(&self, address: Address, provider: &str, kind: &str) -> Record {
@@ -177,7 +189,7 @@ impl Counter<'_> {
             let lookup = listing.zip(record.id.as_ref()).map(|(listing, id)| listing.lookup(id));
             let resource = if let Some(Lookup::Present(resource)) = lookup { Some(resource) } else { None };
             let machine =
-                self.machine((*record).clone(), Claim::Recorded, presence(record, lookup), resource);
+                self.machine((*record).clone(), Claim::Recorded, self.presence(record, lookup), resource);
             self.census.machines.push(machine);
         }
     }
@@ -239,9 +251,9 @@ impl Counter<'_> {
         }
     }
 
-    /// The Nomad Autoscaler's plugin has no plans, and its pools replace nothing.
+    /// An outside autoscaler has no plans, and its pools replace nothing.
     fn is_approved(&self, member: &Address) -> bool {
-        self.pool.never_replace || self.approved.is_some_and(|approved| approved.contains(member))
+        self.pool.external.is_some() || self.approved.is_some_and(|approved| approved.contains(member))
     }
 
     /// Takes over a marked machine if an apply allows that, or if it is just as the pool would have made it.
@@ -269,9 +281,10 @@ impl Counter<'_> {
         let source =
             self.pool.sources.iter().position(|source| source.provider == provider && source.kind == kind);
         let (Some(selector), Some(source), Fate::Keep) = (selector, source, self.entry.fate) else { return };
+        let machines = self.catalog.kind(provider, kind).and_then(|kind| kind.machines());
         for resource in listing.resources() {
-            if resource.mark.is_some() || resource.status == "template" || !selector.matches(&resource.labels)
-            {
+            let is_image = machines.is_some_and(|machines| machines.is_image(resource));
+            if resource.mark.is_some() || is_image || !selector.matches(&resource.labels) {
                 continue;
             }
             let is_recorded = self.snapshot.records.iter().any(|record| {
@@ -311,8 +324,9 @@ impl Counter<'_> {
     /// Taking over more machines than there is room for would delete the surplus, so it takes none.
     fn refuse_surplus(&mut self) {
         let (census, pool, state) = (&mut self.census, self.pool, &self.entry.state);
-        let is_full =
-            |census: &Census, room: u32| census.machines.len() > room as usize || census.is_crowded(pool);
+        let is_full = |census: &Census, room: u32| {
+            census.machines.len() > room as usize || census.is_crowded(pool, state)
+        };
         if is_full(census, if state.manual { state.size } else { pool.most() }) {
             for machine in
                 census.machines.extract_if(.., |machine| self.unasked.contains(&machine.record.address))

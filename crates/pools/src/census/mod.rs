@@ -5,12 +5,12 @@ mod count;
 use std::collections::{BTreeMap, BTreeSet};
 
 use drover_actors::Desk;
-use drover_core::{Address, Record, Spec, ownership::Claim};
+use drover_core::{Action, Address, Record, Spec, ownership::Claim};
 
 pub(crate) use self::count::take;
 use crate::{
     spec::Pool,
-    state::{Entry, Fate},
+    state::{Entry, Fate, State, Why},
     tags::{Tagging, Tags, tag_of},
 };
 
@@ -44,7 +44,15 @@ pub(crate) struct Machine {
     pub(crate) is_finished: bool,
     /// Whether an order for it is under way.
     pub(crate) busy: bool,
+    /// Whether its provider would refuse to delete it, as of the latest listing.
+    pub(crate) is_protected: bool,
     pub(crate) billed_since: Option<u64>,
+}
+
+impl Machine {
+    pub(crate) fn is_being_adopted(&self) -> bool {
+        self.busy && (self.claim == Claim::Granted || self.record.is_amid(Action::Adopt))
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -64,6 +72,8 @@ pub(crate) struct Census {
     pub(crate) names: BTreeSet<String>,
     /// How the members of each source are known.
     pub(crate) taggings: Vec<Tagging>,
+    /// What sort of machine each source gives.
+    pub(crate) summaries: Vec<String>,
 }
 
 pub(crate) fn is_taken_over(member: &Address) -> bool {
@@ -108,46 +118,58 @@ impl Census {
         tags.retain(|tag| in_use.contains(tag) || self.taggings.iter().any(|tagging| tagging.tag == tag));
     }
 
-    /// Whether a source has more machines of its present template than its `max`.
-    fn is_crowded(&self, pool: &Pool) -> bool {
-        let present = || {
-            self.machines.iter().filter(|machine| {
-                !machine.outdated && !matches!(machine.presence, Presence::Gone | Presence::Disowned)
-            })
+    /// What messages call the source at `at`.
+    pub(crate) fn source_label(&self, pool: &Pool, at: usize) -> String {
+        let label = |at: usize| {
+            let (source, summary) = (&pool.sources[at], self.summaries.get(at).map_or("", String::as_str));
+            format!("{} at `{}`", format!("{} {summary}", source.kind).trim_end(), source.provider)
         };
-        let count = |at: usize| present().filter(|machine| machine.source == Some(at)).count();
-        pool.sources
-            .iter()
-            .enumerate()
-            .any(|(at, source)| source.max.is_some_and(|max| count(at) > max as usize))
+        let is_ambiguous = (0..pool.sources.len()).any(|other| other != at && label(other) == label(at));
+        if is_ambiguous { format!("{} (source {})", label(at), at + 1) } else { label(at) }
     }
 
-    /// Whether an apply has nothing left to do.
-    pub(crate) fn is_converged(&self, entry: &Entry, pool: &Pool) -> bool {
-        let present = || {
-            self.machines
-                .iter()
-                .filter(|machine| !matches!(machine.presence, Presence::Gone | Presence::Disowned))
+    /// The machines that are there, but for those that are down and have been replaced.
+    fn present<'a>(&'a self, state: &'a State) -> impl Iterator<Item = &'a Machine> {
+        self.machines.iter().filter(|machine| {
+            let is_written_off =
+                state.members.get(&machine.record.address).is_some_and(|one| one.is_written_off);
+            !is_written_off && !matches!(machine.presence, Presence::Gone | Presence::Disowned)
+        })
+    }
+
+    /// Whether a source has more machines of its present template than its `max`.
+    fn is_crowded(&self, pool: &Pool, state: &State) -> bool {
+        pool.sources.iter().enumerate().any(|(at, source)| {
+            let own = self.present(state).filter(|machine| !machine.outdated && machine.source == Some(at));
+            source.max.is_some_and(|max| own.count() > max as usize)
+        })
+    }
+
+    /// Why an apply would have something left to do, if so.
+    pub(crate) fn shortfall(&self, entry: &Entry, pool: &Pool) -> Option<&'static str> {
+        let (state, present) = (&entry.state, || self.present(&entry.state));
+        let is_made = |machine: &&Machine| {
+            machine.presence != Presence::Making && !state.departures.contains_key(&machine.record.address)
         };
-        let staying =
-            || present().filter(|machine| !entry.state.departures.contains_key(&machine.record.address));
-        let made = staying().filter(|machine| machine.presence != Presence::Making).count();
-        let shaped = made >= pool.min as usize
-            && present().count()
-                <= pool.max as usize
-                    + entry
-                        .state
-                        .departures
-                        .values()
-                        .filter(|one| one.why == crate::state::Why::Spare)
-                        .count()
-            && !self.is_crowded(pool)
-            && !present().any(|machine| machine.presence == Presence::Making && !machine.busy)
-            && (pool.budget() == 0 || !present().any(|machine| machine.outdated));
-        let is_enrolling = self
-            .machines
-            .iter()
-            .any(|machine| machine.claim == Claim::Marked && machine.presence != Presence::Unreachable);
-        entry.fate == Fate::Keep && entry.state.surveyed && !is_enrolling && (shaped || pool.is_idle())
+        let spare = state.departures.values().filter(|departure| departure.why == Why::Spare).count();
+        let is_unrecorded =
+            |machine: &Machine| machine.claim == Claim::Marked && machine.presence != Presence::Unreachable;
+        if entry.fate != Fate::Keep {
+            Some("its deletion or release has not ended")
+        } else if !state.surveyed || self.machines.iter().any(is_unrecorded) {
+            Some("its machines have not all been counted")
+        } else if pool.is_idle() {
+            None
+        } else if present().any(|machine| machine.presence == Presence::Making && !machine.busy) {
+            Some("the create of a machine was cut off")
+        } else if pool.budget() > 0 && present().any(|machine| machine.outdated) {
+            Some("it has machines of an older template")
+        } else if present().filter(is_made).count() < pool.min as usize {
+            Some("it has fewer machines than its `min`")
+        } else if present().count() > pool.max as usize + spare || self.is_crowded(pool, state) {
+            Some("it has more machines than a `max` allows")
+        } else {
+            None
+        }
     }
 }

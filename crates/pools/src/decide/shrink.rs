@@ -1,290 +1,324 @@
-//! Chooses the members that go: above the pool's size, outdated, or spare.
+//! Removes members: above the pool's size, outdated, named by a person, or spare.
 
-use std::cmp::Reverse;
+use drover_core::scheduler::{PinKind, Role, Room};
 
-use drover_core::{
-    Action,
-    ownership::Claim,
-    scheduler::{Node, Room},
-};
-
-use super::{Member, Order, Phase, Round, fit::Remainder, grow::percent, machines};
-use crate::{
-    census::Presence,
-    spec::Strategy,
-    state::{Fate, Stage, Why},
-};
+use super::{Member, Order, Phase, Round, fit::percent, machines, select::Choice, some_of};
+use crate::state::{Fate, Stage, Why};
 
 /// The end of a paid hour in which a spare machine goes.
 const LAST_MINUTES: u64 = 300;
 
-fn is_idle(node: &Node) -> bool {
-    node.workloads.iter().all(|workload| workload.system || workload.stopping)
-}
-
 impl<'a> Round<'a, '_> {
-    fn strategy(&self) -> Strategy {
-        self.view.pool.nomad.as_ref().map(|nomad| nomad.node_selector_strategy).unwrap_or_default()
+    /// Whether a person has asked for what is to go, whatever is lost with it.
+    pub(super) fn is_forcing(&self) -> bool {
+        self.state.force || self.view.fate == Fate::Delete
     }
 
-    /// By how many its sources are above their own `max`.
-    fn excess(&self, at: usize) -> usize {
-        let current = self.members.iter().filter(|member| {
-            member.is_active() && member.machine.source == Some(at) && !member.machine.outdated
-        });
-        self.view.pool.sources[at].max.map_or(0, |max| current.count().saturating_sub(max as usize))
-    }
-
-    pub(super) fn misplaced(&self) -> usize {
-        (0..self.view.pool.sources.len()).map(|at| self.excess(at)).sum()
-    }
-
-    /// The positions of the members that could go, in the order in which they should.
-    fn candidates(&self) -> Vec<usize> {
-        let hosts_us =
-            |node: &Node| node.workloads.iter().any(|workload| Some(&*workload.id) == self.view.own_workload);
-        let can_go = |member: &Member<'_>| {
-            let set_aside = member.phase == Phase::Ineligible
-                && (self.view.pool.spare_ineligible || member.node.is_some_and(Node::is_draining));
-            matches!(member.phase, Phase::Booting | Phase::Ready | Phase::Ineligible | Phase::Down)
-                && matches!(member.machine.presence, Presence::Running | Presence::Stopped)
-                && (member.machine.claim, member.machine.busy, set_aside) == (Claim::Recorded, false, false)
-                && member.machine.record.unfinished.as_ref().is_none_or(|left| left.action == Action::Update)
-                && !member.node.is_some_and(hosts_us)
-                && !self.state.departures.contains_key(member.address())
-        };
-        let rank = |at: &usize| {
-            let Member { machine, node, phase } = &self.members[*at];
-            let rolls = self.view.pool.budget() > 0 && machine.outdated;
-            let tier = match phase {
-                Phase::Down => 0,
-                _ if rolls || machine.source.is_some_and(|source| self.excess(source) > 0) => 1,
-                Phase::Booting => 2,
-                Phase::Ready => 3,
-                _ => 4,
-            };
-            let by_strategy = node.map(|node| match self.strategy() {
-                Strategy::NewestCreateIndex => u64::MAX - node.seniority,
-                Strategy::OldestCreateIndex => node.seniority,
-                _ => {
-                    let Room { cpu, memory, .. } = node.used();
-                    (percent(Room::new(cpu, 0), node.room) + percent(Room::new(0, memory), node.room))
-                        .div_ceil(2)
-                }
-            });
-            let id = machine.record.id.as_deref().unwrap_or_default();
-            (tier, Reverse(machine.source.unwrap_or(usize::MAX)), by_strategy, Reverse((id.len(), id)))
-        };
-        let mut candidates: Vec<usize> =
-            (0..self.members.len()).filter(|at| can_go(&self.members[*at])).collect();
-        candidates.sort_by_cached_key(rank);
-        candidates
-    }
-
-    /// Whether the strategy lets `member` go. Those that drain no work hold only for a pool that shrinks.
-    fn is_selectable(&self, member: &Member<'_>) -> bool {
-        let live =
-            || member.node.into_iter().flat_map(|node| &node.workloads).filter(|workload| !workload.stopping);
-        match self.strategy() {
-            Strategy::Empty => live().next().is_none(),
-            Strategy::EmptyIgnoreSystem => live().all(|workload| workload.system),
-            _ => true,
+    /// Starts the `chosen` members on their way, and says what that does to their work.
+    fn dismiss(&mut self, chosen: &[usize], why: Why, overrides: PinKind, cause: &str) {
+        let (waiting, going): (Vec<usize>, Vec<usize>) =
+            chosen.iter().partition(|at| !self.members[**at].kept_by(overrides).is_empty());
+        if !going.is_empty() {
+            let names: Vec<String> = going.iter().map(|at| self.members[*at].name()).collect();
+            let mut parts = vec![format!("remove {}: {cause}", some_of(&names, ", "))];
+            parts.extend(going.iter().flat_map(|at| self.consequences(&self.members[*at], overrides)));
+            self.announce(parts.join("; "));
         }
-    }
-
-    /// Up to `most` of `candidates` whose work, with that of the members which are leaving already, fits
-    /// elsewhere. Also what the first that does not fit is held by.
-    fn choose(
-        &self,
-        candidates: impl Iterator<Item = usize>,
-        most: usize,
-        mut allows: impl FnMut(&Member<'a>) -> bool,
-    ) -> (Vec<usize>, Option<String>) {
-        let mut rest = Remainder::new(self.view.nodes());
-        for node in self.members.iter().filter(|member| !member.is_active()).filter_map(|member| member.node)
-        {
-            rest = rest.without(node).unwrap_or(rest);
-        }
-        let (mut chosen, mut obstacle) = (Vec::new(), None);
-        for at in candidates {
+        for at in waiting {
             let member = &self.members[at];
-            match member.node.map(|node| rest.without(node)).transpose() {
-                _ if chosen.len() == most => break,
-                Ok(smaller) if allows(member) => {
-                    rest = smaller.unwrap_or(rest);
-                    chosen.push(at);
-                }
-                Ok(_) => {}
-                Err(work) => {
-                    _ = obstacle.get_or_insert(format!("{work} on {} would fit nowhere else", member.name()))
-                }
+            let kept_by = some_of(&member.kept_by(overrides), " and ");
+            self.announce(format!(
+                "close {} to new work and wait, since it has {kept_by}: {cause}",
+                member.name()
+            ));
+        }
+        for at in chosen {
+            self.retire(*at, why, overrides);
+        }
+    }
+
+    /// How many members are too many. An old machine is one only once the new one that replaces it is ready.
+    fn surplus(&self) -> usize {
+        let is_swapping = self.outdated() + self.misplaced() > 0;
+        let unready = self.count(|member| {
+            let is_new = member.is_active() && !member.machine.outdated && !member.is_unwanted;
+            is_new && !matches!(member.phase, Phase::Ready | Phase::Ineligible)
+        });
+        let awaited =
+            if is_swapping { (unready + self.ordered.len()).min(self.view.pool.budget().max(1)) } else { 0 };
+        // One that is being made cannot go yet, and may fail. No working machine goes in its place.
+        let making = self.count(|member| member.phase == Phase::Creating);
+        let reserve = awaited.max(making).max(self.replacements_under_way());
+        self.active().saturating_sub(self.state.size as usize + reserve)
+    }
+
+    /// The positions of the members that go whatever the surplus is.
+    fn condemned(&self) -> Vec<usize> {
+        let is_emptied = self.is_forcing() && self.state.size == 0;
+        let is_condemned = |member: &Member<'_>| match member.phase {
+            Phase::Draining | Phase::Deleting => false,
+            _ if member.is_written_off => member.is_unwanted || is_emptied,
+            _ => member.is_unwanted && self.is_forcing(),
+        };
+        (0..self.members.len()).filter(|at| is_condemned(&self.members[*at])).collect()
+    }
+
+    /// Why no member can be removed now, if so.
+    fn impediment(&self) -> Option<String> {
+        if let Some(cause) = self.view.scheduler_error() {
+            Some(format!(
+                "no machine can be drained, since {} cannot be read: {cause}",
+                self.view.scheduler()
+            ))
+        } else if self.memory.departures.holds(self.view.now) {
+            Some(self.memory.departures.cause.clone())
+        } else if self.is_forcing() {
+            None
+        } else {
+            self.brake.clone()
+        }
+    }
+
+    /// Up to `most` of `candidates`, from those with which least is lost. Only protection keeps one.
+    fn choose_by_force(&self, candidates: &[usize], most: usize) -> Choice {
+        let mut choice = Choice::default();
+        let mut rest = Vec::new();
+        for at in candidates.iter().copied() {
+            let member = &self.members[at];
+            let has_data = member.pins.iter().any(|pin| pin.kind > PinKind::Batch && pin.work.is_some());
+            let is_silent = matches!(member.phase, Phase::Down | Phase::Unknown) && member.node.is_some();
+            if member.is_protected {
+                choice.obstacles.push(format!("{} has its provider's delete protection", member.name()));
+            } else if (is_silent && !has_data) || self.view.pool.external.is_some() {
+                choice.chosen.push(at);
+            } else {
+                rest.push(at);
             }
         }
-        (chosen, obstacle)
+        choice.chosen.truncate(most);
+        choice.chosen.extend(self.choose(&rest, most - choice.chosen.len(), |_, _| true).chosen);
+        rest.retain(|at| !choice.chosen.contains(at));
+        rest.sort_by_key(|at| self.members[*at].gravest_pin());
+        rest.truncate(most - choice.chosen.len());
+        choice.chosen.extend(rest);
+        choice
     }
 
-    fn dismiss(&mut self, chosen: &[usize], why: Why, cause: &str) {
-        let names: Vec<String> = chosen.iter().take(5).map(|at| self.members[*at].name()).collect();
-        let more = if chosen.len() > 5 { format!(" and {} more", chosen.len() - 5) } else { String::new() };
-        self.decision
-            .reasons
-            .extend((!chosen.is_empty()).then(|| format!("remove {}{more}: {cause}", names.join(", "))));
-        chosen.iter().for_each(|at| self.retire(*at, why));
+    /// Up to `most` of `candidates`. For want of others, a roll takes outdated members that it then has to wait for.
+    fn choose_with_care(&self, candidates: &[usize], most: usize) -> Choice {
+        let mut choice = self.choose(candidates, most, |_, _| true);
+        if self.outdated() > 0 {
+            let mut kept = candidates.to_vec();
+            kept.retain(|at| self.members[*at].machine.outdated && self.members[*at].is_kept());
+            kept.retain(|at| !self.members[*at].is_unwanted);
+            kept.sort_by_key(|at| (self.members[*at].is_protected, self.members[*at].gravest_pin()));
+            kept.truncate((most - choice.chosen.len()).min(self.surge()));
+            choice.chosen.extend(kept);
+        }
+        choice
     }
 
-    /// Brings the pool down to its size. While it rolls, an old machine goes only for a new one that is ready.
+    /// Brings the pool down to its size, and swaps the members that are due for the new ones that are ready.
     pub(super) fn trim(&mut self) {
-        let (size, outdated) = (self.state.size as usize, self.outdated());
-        let swapping = outdated + self.misplaced();
-        let new_and_unready = self.members.iter().filter(|member| {
-            !member.machine.outdated
-                && member.is_active()
-                && (member.is_coming() || member.phase == Phase::Down)
-        });
-        let awaited = if swapping > 0 {
-            (new_and_unready.count() + self.ordered.len()).min(self.view.pool.budget().max(1))
-        } else {
-            0
-        };
-        // One that is being made cannot go yet, and may fail. No working machine goes in its place.
-        let making = self.members.iter().filter(|member| member.phase == Phase::Creating).count();
-        let surplus = self.active().saturating_sub(size + awaited.max(making));
-        // The choice is among all members, also those that are only now being recorded.
-        let enrolling =
-            self.decision.orders.iter().any(|order| matches!(order, Order::Adopt(_) | Order::Enrol(_)))
-                || self.members.iter().map(|member| member.machine).any(|machine| {
-                    machine.busy && (machine.claim == Claim::Granted || machine.record.is_amid(Action::Adopt))
-                });
-        if surplus == 0 || enrolling {
+        let (surplus, condemned) = (self.surplus(), self.condemned());
+        if surplus == 0 && condemned.is_empty() {
+            // What was forced has been chosen, and a later roll is not.
+            self.state.force &= self.active() > self.state.size as usize + self.surge();
             return;
         }
-        if let Some(cause) = self.view.blindness() {
-            return self.obstacle(format!("no machine can be drained, since Nomad cannot be read: {cause}"));
+        // The choice is among all members, also those that are only now being recorded.
+        let is_enrolling =
+            self.decision.orders.iter().any(|order| matches!(order, Order::Adopt(_) | Order::Enrol(_)))
+                || self.members.iter().any(|member| member.machine.is_being_adopted());
+        if is_enrolling {
+            return;
         }
-        if self.memory.departures.holds(self.view.now) {
-            return self.obstacle(self.memory.departures.cause.clone());
+        if let Some(cause) = self.impediment() {
+            return self.obstacle(cause);
         }
-        let (dissolving, candidates) = (self.view.fate == Fate::Delete, self.candidates());
-        let allowed: Vec<usize> = candidates
-            .iter()
-            .copied()
-            .filter(|at| {
+        if condemned.is_empty() {
+            self.remove_surplus(surplus);
+        } else {
+            let mut removable = condemned.clone();
+            removable.retain(|at| self.can_remove(&self.members[*at]));
+            self.remove(&removable, condemned.len(), self.is_forcing(), false);
+        }
+    }
+
+    fn remove_surplus(&mut self, surplus: usize) {
+        let due = self.outdated() + self.misplaced();
+        let unwanted = self.count(|member| member.is_active() && member.is_unwanted);
+        let mut candidates = self.candidates();
+        let mut most = surplus;
+        if unwanted > 0 {
+            candidates.retain(|at| self.members[*at].is_unwanted);
+            most = surplus.min(unwanted);
+        } else if due > 0 && surplus <= due {
+            // A new machine never goes in place of an old one whose work does not fit.
+            candidates.retain(|at| self.is_due(&self.members[*at]));
+        }
+        let all = candidates.len();
+        if self.view.fate != Fate::Delete {
+            candidates.retain(|at| {
                 let member = &self.members[*at];
-                dissolving || (swapping > 0 && member.machine.outdated) || self.is_selectable(member)
-            })
-            .collect();
-        // A new machine never goes in place of an old one whose work does not fit.
-        let swapped = |at: &usize| {
-            swapping == 0
-                || surplus > swapping
-                || self.members[*at].machine.outdated
-                || self.members[*at].machine.source.is_some_and(|source| self.excess(source) > 0)
-        };
-        let (mut chosen, obstacle) = self.choose(allowed.iter().copied().filter(swapped), surplus, |_| true);
-        if dissolving || self.state.force {
-            let forced: Vec<usize> = allowed
-                .iter()
-                .copied()
-                .filter(|at| !chosen.contains(at))
-                .take(surplus - chosen.len())
-                .collect();
-            chosen.extend(forced);
+                member.is_unwanted || (due > 0 && member.machine.outdated) || self.is_selectable(member)
+            });
         }
-        let (old, others): (Vec<usize>, Vec<usize>) =
-            chosen.iter().partition(|at| outdated > 0 && self.members[**at].machine.outdated);
-        self.dismiss(&old, Why::Outdated, "the template has changed");
-        let cause = if swapping > outdated {
+        // Force is for reaching the size. What only the roll removes gets the usual care.
+        let beyond_roll = self.active().saturating_sub(self.state.size as usize + self.surge());
+        let is_forced = self.is_forcing() && beyond_roll > 0;
+        if is_forced {
+            most = most.min(beyond_roll);
+        }
+        self.remove(&candidates, most, is_forced, candidates.len() < all);
+    }
+
+    /// Removes `count` of `candidates`, or says why it cannot. `is_narrowed` is whether the strategy has ruled some out.
+    fn remove(&mut self, candidates: &[usize], count: usize, is_forced: bool, is_narrowed: bool) {
+        let Choice { chosen, mut obstacles } = if is_forced {
+            self.choose_by_force(candidates, count)
+        } else {
+            self.choose_with_care(candidates, count)
+        };
+        let missing = count - chosen.len();
+        let ready = self.freshly_read(&chosen);
+        let (old, others): (Vec<usize>, Vec<usize>) = ready.iter().partition(|at| {
+            let member = &self.members[**at];
+            !is_forced && self.outdated() > 0 && member.machine.outdated && !member.is_unwanted
+        });
+        let cause = if self.state.removals.is_empty() && self.misplaced() > 0 && self.view.fate == Fate::Keep
+        {
             "its source is above its `max`".to_owned()
         } else {
             self.state.reason.clone()
         };
-        self.dismiss(&others, Why::Surplus, &cause);
-        if chosen.len() < surplus && !self.members.iter().any(|member| member.phase == Phase::Creating) {
-            let cause = match obstacle {
-                Some(cause) => format!("{cause}; make room, or pass `--force` to `drover scale`"),
-                None if !self.view.census.objections.is_empty() => self.view.census.objections.join("; "),
-                None if allowed.len() < candidates.len() => {
-                    "`node_selector_strategy` takes only empty nodes".to_owned()
-                }
-                None => "they cannot be reached, are being drained by someone else, or run Drover itself"
-                    .to_owned(),
-            };
-            self.obstacle(format!("{} cannot go: {cause}", machines(surplus - chosen.len())));
+        self.dismiss(&old, Why::Outdated, self.leave_of_roll(self.view.now), "the template has changed");
+        self.dismiss(
+            &others,
+            Why::Surplus,
+            if is_forced { PinKind::Keep } else { PinKind::default() },
+            &cause,
+        );
+
+        if missing == 0 || self.members.iter().any(|member| member.phase == Phase::Creating) {
+            return;
         }
+        // Protection may have been lifted since the last listing.
+        for at in candidates.iter().copied() {
+            let member = &self.members[at];
+            if member.is_protected && !self.memory.inspections.contains_key(member.address()) {
+                self.inspect(at);
+            }
+        }
+        let can_force =
+            !is_forced && candidates.iter().any(|at| !chosen.contains(at) && !self.members[*at].is_protected);
+        if is_narrowed {
+            obstacles.push("`node_selector_strategy` takes only empty nodes".to_owned());
+        }
+        if obstacles.is_empty() {
+            obstacles.clone_from(&self.view.census.objections);
+        }
+        if obstacles.is_empty() {
+            obstacles.push(
+                "they cannot be reached, are being drained by someone else, or run Drover itself".to_owned(),
+            );
+        }
+        let remedy =
+            if can_force { ". `drover scale --force` removes machines whatever is on them" } else { "" };
+        self.obstacle(format!("{} cannot go: {}{remedy}", machines(missing), some_of(&obstacles, "; ")));
     }
 
-    /// Sends away what the work has not needed for a whole cooldown.
+    /// Whether the allocation stays under the target without the members at `at` and at `others`.
+    fn stays_under_target(&self, at: usize, others: &[usize]) -> bool {
+        let Some(target) = self.view.scheduling().and_then(|scheduling| scheduling.target) else {
+            return true;
+        };
+        let (mut offered, mut allocated) = self.load();
+        for node in others.iter().chain([&at]).filter_map(|at| self.members[*at].node) {
+            let daemons = node.workloads.iter().filter(|workload| workload.role == Role::Daemon);
+            allocated = allocated.less(daemons.map(|workload| workload.usage.room).sum::<Room>());
+            offered = offered.less(node.capacity.room);
+        }
+        percent(allocated, offered) <= target.into()
+    }
+
+    /// The members that the work does not need now.
+    fn spares(&self) -> Vec<usize> {
+        let working = self
+            .count(|member| member.is_active() && matches!(member.phase, Phase::Ready | Phase::Ineligible));
+        let most = working.saturating_sub(self.view.pool.min as usize);
+        if most == 0 {
+            return Vec::new();
+        }
+        let mut candidates = self.candidates();
+        candidates.retain(|at| {
+            let member = &self.members[*at];
+            // While work is blocked, only a machine that is of no use to it goes.
+            let is_unused = member.node.is_some_and(|node| node.is_idle()) && !self.awaited.contains(at);
+            member.phase == Phase::Ready
+                && self.is_selectable(member)
+                && (self.decision.demand == 0 || is_unused)
+        });
+        self.choose(&candidates, most, |at, chosen| self.stays_under_target(at, chosen)).chosen
+    }
+
+    /// Whether `member` has to wait though it is spare: for the end of its paid hour, or for work that may be back.
+    fn is_held_back(&self, member: &Member<'_>) -> bool {
+        let (pool, now) = (self.view.pool, self.view.now);
+        let has_paid_time = |since: u64| now.saturating_sub(since) % 3600 < 3600 - LAST_MINUTES;
+        let had_data = self.memory.timers.had_data.get(member.address());
+        (pool.use_paid_hour && member.machine.billed_since.is_some_and(has_paid_time))
+            || had_data.is_some_and(|last| now < last + pool.cooldown())
+    }
+
+    /// Removes what the work has not needed for a whole cooldown.
     pub(super) fn shed_spares(&mut self) {
         let (pool, now) = (self.view.pool, self.view.now);
-        let draining = self
-            .state
-            .departures
-            .values()
-            .any(|departure| matches!(departure.stage, Stage::Draining | Stage::Restoring));
-        if self.decision.demand > 0
-            || self.active() != self.state.size as usize
+        let is_changing = self.active() != self.state.size as usize
             || self.outdated() > 0
-            || self.members.iter().any(Member::is_coming)
-        {
+            || !self.ordered.is_empty()
+            || self.members.iter().any(Member::is_coming);
+        if is_changing || self.brake.is_some() || self.failing_replacements().is_some() {
             self.memory.spare = None;
             return;
         }
-        if draining || self.memory.departures.holds(now) {
+        let is_moving = self.has_departure(|_, stage| matches!(stage, Stage::Draining | Stage::Restoring));
+        if is_moving || self.memory.departures.holds(now) {
             return;
         }
-        let ((mut offered, allocated), target) =
-            (self.load(), pool.nomad.as_ref().and_then(|nomad| nomad.target));
-        let stays_under = |member: &Member<'_>| {
-            let rest = offered.less(member.node.map(|node| node.room).unwrap_or_default());
-            let own: Room = member
-                .node
-                .iter()
-                .flat_map(|node| &node.workloads)
-                .filter(|workload| workload.system)
-                .map(|workload| workload.size)
-                .sum();
-            let under = target.is_none_or(|target| percent(allocated.less(own), rest) <= target.into());
-            offered = if under { rest } else { offered };
-            under
-        };
-        let ready = self
-            .candidates()
-            .into_iter()
-            .filter(|at| self.members[*at].phase == Phase::Ready && self.is_selectable(&self.members[*at]));
-        let (mut spare, _) = self.choose(ready, (self.state.size - pool.min) as usize, stays_under);
-        let (since, least) =
-            self.memory.spare.map_or((now, spare.len()), |(since, least)| (since, least.min(spare.len())));
+        let mut spare = self.spares();
+        let (since, least) = self.memory.spare.unwrap_or((now, spare.len()));
+        let least = least.min(spare.len());
         self.memory.spare = (least > 0).then_some((since, least));
         if least == 0 {
             return;
         }
         if now < since.max(self.state.grown) + pool.cooldown() {
-            return self.decision.waits.push(format!("{} spare, and it is cooling down", machines(least)));
+            return self.wait_for(format!("{} spare, and it is cooling down", machines(least)));
         }
         spare.truncate(least);
-        let paid_for = |member: &Member<'_>| {
-            pool.use_paid_hour
-                && member
-                    .machine
-                    .billed_since
-                    .is_some_and(|since| now.saturating_sub(since) % 3600 < 3600 - LAST_MINUTES)
-        };
-        spare.retain(|at| !paid_for(&self.members[*at]));
+        spare.retain(|at| !self.is_held_back(&self.members[*at]));
         if spare.is_empty() {
-            return self.decision.waits.push(format!("{} spare, with paid time left", machines(least)));
+            let cause = if pool.use_paid_hour { "with paid time left" } else { "and it is cooling down" };
+            return self.wait_for(format!("{} spare, {cause}", machines(least)));
         }
-        let mut busy = 0;
-        spare.retain(|at| {
-            self.members[*at].node.is_none_or(is_idle) || {
-                busy += 1;
-                busy <= pool.budget().max(1)
-            }
-        });
-        self.memory.spare = (least > spare.len() || pool.dry_run)
-            .then(|| (since, if pool.dry_run { least } else { least - spare.len() }));
-        (self.state.size, self.state.manual, self.state.force) =
-            (self.state.size - spare.len() as u32, false, false);
-        self.state.reason = format!("the work fits on {}", machines(self.state.size as usize));
-        self.dismiss(&spare, Why::Spare, &self.state.reason.clone());
+        let (busy, mut going): (Vec<usize>, Vec<usize>) = spare
+            .iter()
+            .partition(|at| self.members[**at].node.is_some_and(|node| node.services().next().is_some()));
+        going.extend(busy.into_iter().take(pool.budget().max(1)));
+        let going = self.freshly_read(&going);
+        if going.is_empty() {
+            return;
+        }
+        if !pool.dry_run {
+            self.memory.spare = (least > going.len()).then_some((since, least - going.len()));
+        }
+        self.state.size -= going.len() as u32;
+        self.state.manual = false;
+        let cause = format!("the work fits on {}", machines(self.state.size as usize));
+        let mut reason = vec![cause.clone()];
+        reason.extend(going.iter().flat_map(|at| self.consequences(&self.members[*at], PinKind::default())));
+        self.state.reason = reason.join("; ");
+        self.dismiss(&going, Why::Spare, PinKind::default(), &cause);
     }
 }

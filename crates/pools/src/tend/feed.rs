@@ -18,7 +18,7 @@ pub(super) type Survey = Result<Arc<Cluster>, ProviderError>;
 
 pub(crate) async fn survey(desk: &Desk, provider: &str, after: Option<Arc<Cluster>>) -> Survey {
     desk.call(provider, |provider| async move {
-        provider.scheduler().ok_or_else(|| ProviderError::rejected("it is not a Nomad"))?.survey(after).await
+        provider.scheduler().ok_or_else(|| ProviderError::rejected("it is no scheduler"))?.survey(after).await
     })
     .await
 }

@@ -24,10 +24,11 @@ use self::{
 };
 use crate::{
     KIND, PoolStatus, Shared, Verdict, book, census,
-    decide::{Order, SOURCE_PAUSE, View, decide},
+    decide::{Neighbours, Order, SOURCE_PAUSE, View, decide, withhold_moving_work},
+    memory::Memory,
     now,
     spec::Pool,
-    state::{Entry, Fate, Memory, Profile},
+    state::{Entry, Fate, Profile, Stage},
 };
 
 /// Timers are in seconds, and the inventory does not say when it changes.
@@ -52,6 +53,9 @@ struct Tended {
     underway: BTreeSet<Address>,
     measuring: BTreeSet<usize>,
     measured: Vec<(String, Profile)>,
+    inspecting: BTreeSet<Address>,
+    /// The names of the blocked work that it took on in its latest round.
+    claimed: BTreeSet<String>,
     /// Whether an order has failed that it had grown for, so that it need not cool down.
     thwarted: bool,
 }
@@ -67,19 +71,24 @@ struct Tender {
 pub(crate) async fn run(shared: Arc<Shared>) {
     let (pools, feeds, tasks) = Default::default();
     let mut tender = Tender { desk: shared.desk(), shared: shared.clone(), pools, feeds, tasks };
-    let mut complaint = None;
     loop {
-        let failure = tender.round().await.err().map(|error| error.to_string());
-        if failure != complaint {
-            failure.iter().for_each(|cause| tracing::error!("pools cannot be tended: {cause}"));
-            complaint = failure;
+        let (of_all, by_pool) = match tender.round().await {
+            Ok(by_pool) => (None, by_pool),
+            Err(error) => (Some(error.to_string()), BTreeMap::new()),
+        };
+        if shared.report_failures(of_all.clone(), by_pool.clone()) {
+            if let Some(cause) = &of_all {
+                tracing::error!("pools cannot be tended: {cause}");
+            }
+            for (id, cause) in by_pool {
+                tracing::error!("the pool {id} cannot be tended: {cause}");
+            }
         }
-        shared.report_failure(complaint.clone());
         tokio::select! {
             biased;
             Some(news) = tender.tasks.next() => tender.hear(news),
             () = shared.wake.notified() => {}
-            () = tokio::time::sleep(TICK), if !tender.pools.is_empty() || complaint.is_some() => {}
+            () = tokio::time::sleep(TICK), if !tender.pools.is_empty() || of_all.is_some() => {}
         }
         while let Some(Some(news)) = tender.tasks.next().now_or_never() {
             tender.hear(news);
@@ -107,16 +116,25 @@ impl Tender {
         member.iter().for_each(|member| _ = tended.underway.remove(member));
         let memory = &mut tended.memory;
         match (outcome, member) {
-            (Outcome::Measured(source, digest, room), _) => {
+            (Outcome::Measured(source, digest, capacity), _) => {
                 tended.measuring.remove(&source);
-                match room {
-                    Ok(room) => tended.measured.push((digest, Profile { room, attributes: None })),
+                match capacity {
+                    Ok(capacity) => tended
+                        .measured
+                        .push((digest, Profile { capacity, attributes: None, is_firsthand: false })),
                     Err(cause) => memory.sources.entry(source).or_default().suffer(cause, now, SOURCE_PAUSE),
+                }
+            }
+            (Outcome::Inspected(member, protection), _) => {
+                tended.inspecting.remove(&member);
+                match protection {
+                    Ok(is_protected) => drop(memory.inspections.insert(member, (now, is_protected))),
+                    Err(cause) => memory.members.entry(member).or_default().suffer(cause, now, MEMBER_PAUSE),
                 }
             }
             (Outcome::Created(source, Err(cause)), member) if !self.desk.is_draining() => {
                 memory.sources.entry(source).or_default().suffer(cause, now, SOURCE_PAUSE);
-                memory.stillborn.extend(member);
+                memory.timers.stillborn.extend(member);
                 tended.thwarted = true;
             }
             (Outcome::Other(Err(cause)), Some(member)) => {
@@ -126,67 +144,90 @@ impl Tender {
         }
     }
 
-    /// A supervisor tends every pool, and any other engine those that it is asked about.
-    async fn round(&mut self) -> Result<(), Error> {
+    /// A supervisor tends every pool, and any other engine those that it is asked about. Returns why some have failed,
+    /// by their IDs.
+    async fn round(&mut self) -> Result<BTreeMap<String, String>, Error> {
         let shared = self.shared.clone();
         let _writing = shared.writing.lock().await;
-        let mut entries = book::load(&self.desk).await?;
-        entries.retain(|entry| {
-            !self.desk.is_draining() && (self.desk.is_supervisor() || shared.is_engaged(&entry.id()))
-        });
-        self.pools.retain(|id, _| entries.iter().any(|entry| entry.id() == *id));
-        let (mut watched, mut unclaimed) = (BTreeSet::new(), BTreeMap::<String, Vec<Pending>>::new());
-        for entry in entries {
-            let pool = book::declared(&entry.spec)?;
-            let noticed = &mut self.pools.entry(entry.id()).or_default().noticed;
-            let is_new = std::mem::replace(noticed, entry.revision) != entry.revision;
-            let Some(provider) = pool.nomad.as_ref().map(|nomad| nomad.provider.clone()) else {
-                self.tend(entry, &pool, None, &mut []).await?;
-                continue;
-            };
-            watched.insert(provider.clone());
-            if is_new {
-                // A request is judged by a survey that is no older than itself.
-                self.feeds.remove(&provider);
+        let (mut all, mut failures) = (Vec::new(), BTreeMap::new());
+        for (position, entry) in book::load_each(&self.desk.store()?).await?.into_iter().enumerate() {
+            match entry {
+                Ok(entry) => all.push(entry),
+                Err(error) => drop(failures.insert(format!("in place {}", position + 1), error.to_string())),
             }
-            let feed = self.feeds.entry(provider.clone()).or_insert_with(Feed::new);
-            if let Some(watch) = feed.watch(&self.desk, &provider) {
-                let provider = provider.clone();
-                self.tasks.push(watch.map(|survey| News::Surveyed(provider, survey)).boxed_local());
-            }
-            let Some(cluster) = feed.current() else { continue };
-            let pending = unclaimed.entry(provider).or_insert_with(|| {
-                cluster.as_ref().map(|cluster| cluster.pending.clone()).unwrap_or_default()
-            });
-            self.tend(entry, &pool, Some(cluster), pending).await?;
         }
-        self.feeds.retain(|provider, _| watched.contains(provider));
-        Ok(())
+        let is_tended = |entry: &&Entry| {
+            !self.desk.is_draining() && (self.desk.is_supervisor() || shared.is_engaged(&entry.id()))
+        };
+        let entries: Vec<&Entry> = all.iter().filter(is_tended).collect();
+        self.pools.retain(|id, _| entries.iter().any(|entry| entry.id() == *id));
+
+        // For each scheduler that is in use, the blocked work that no pool has taken on, once that is known.
+        let mut unclaimed = BTreeMap::new();
+        for entry in entries {
+            if let Err(error) = self.visit(entry, &all, &mut unclaimed).await {
+                failures.insert(entry.id(), self.desk.scrub(error));
+            }
+        }
+        self.feeds.retain(|provider, _| unclaimed.contains_key(provider));
+        Ok(failures)
+    }
+
+    /// Tends the pool of `entry`, unless the survey that it needs is still worth waiting for.
+    async fn visit(
+        &mut self,
+        entry: &Entry,
+        all: &[Entry],
+        unclaimed: &mut BTreeMap<String, Option<Vec<Pending>>>,
+    ) -> Result<(), Error> {
+        let noticed = &mut self.pools.entry(entry.id()).or_default().noticed;
+        let is_new = std::mem::replace(noticed, entry.revision) != entry.revision;
+        let pool = Pool::parse(&entry.spec)?;
+        let Some(provider) = pool.scheduling.as_ref().map(|scheduling| scheduling.provider.clone()) else {
+            return self.tend(entry, &pool, None, &Neighbours::default(), &mut []).await;
+        };
+        let pending = unclaimed.entry(provider.clone()).or_default();
+        if is_new {
+            // A request is judged by a survey that is no older than itself.
+            self.feeds.remove(&provider);
+        }
+        let feed = self.feeds.entry(provider.clone()).or_insert_with(Feed::new);
+        if let Some(watch) = feed.watch(&self.desk, &provider) {
+            self.tasks.push(watch.map(|survey| News::Surveyed(provider, survey)).boxed_local());
+        }
+        let Some(cluster) = feed.current() else { return Ok(()) };
+        let pending = pending.get_or_insert_with(|| {
+            let mut pending = cluster.as_ref().map(|cluster| cluster.pending.clone()).unwrap_or_default();
+            for other in all {
+                withhold_moving_work(&other.state, &mut pending);
+            }
+            pending
+        });
+        let mut neighbours = Neighbours::of(entry, all);
+        for (_, other) in self.pools.iter().filter(|(id, _)| **id != entry.id()) {
+            neighbours.work.extend(other.claimed.iter().cloned());
+        }
+        self.tend(entry, &pool, Some(cluster), &neighbours, pending).await
     }
 
     async fn tend(
         &mut self,
-        stored: Entry,
+        stored: &Entry,
         pool: &Pool,
         cluster: Option<Result<Arc<Cluster>, String>>,
+        neighbours: &Neighbours,
         pending: &mut [Pending],
     ) -> Result<(), Error> {
         let (id, desk, mut entry, now) = (stored.id(), &self.desk, stored.clone(), now());
         let tended = self.pools.entry(id.clone()).or_default();
         if std::mem::replace(&mut tended.revision, entry.revision) != entry.revision {
             // Someone has asked for something, so nothing waits out a pause.
-            let Memory { unready, ready, spurned, stillborn, .. } = std::mem::take(&mut tended.memory);
-            tended.memory = Memory {
-                unready,
-                ready,
-                spurned,
-                stillborn,
-                confirmed: self.shared.take_confirmed(&id),
-                ..Memory::default()
-            };
+            let Memory { timers, alarm, .. } = std::mem::take(&mut tended.memory);
+            tended.memory =
+                Memory { timers, alarm, confirmed: self.shared.take_confirmed(&id), ..Memory::default() };
         }
         for (digest, profile) in tended.measured.drain(..) {
-            entry.state.profiles.entry(digest).or_insert(profile);
+            entry.state.templates.entry(digest).or_insert(profile);
         }
         if std::mem::take(&mut tended.thwarted) && !entry.state.manual {
             entry.state.grown = entry.state.grown.min(now.saturating_sub(pool.scale_out_cooldown()));
@@ -195,19 +236,22 @@ impl Tender {
         census.note_tags(&mut entry.state.tags);
         let view = View {
             stack: &stored.stack,
+            address: &stored.address,
             pool,
             fate: entry.fate,
             census: &census,
             cluster: cluster.as_ref().map(|cluster| cluster.as_deref().map_err(String::as_str)),
+            neighbours,
             automatic: desk.is_supervisor(),
             own_workload: self.shared.own_workload.as_deref(),
             now,
         };
         let (mut decision, members) = decide(view, &mut entry.state, &mut tended.memory, pending);
-        let status = PoolStatus::new(&entry, pool, &tended.memory, &decision, &members, now);
+        let status = PoolStatus::new(&entry, pool, &census, &tended.memory, &decision, &members, now);
+        tended.claimed = std::mem::take(&mut decision.claimed);
         if decision.settled {
-            (tended.memory.confirmed, tended.memory.trouble, entry.state.force) =
-                (BTreeSet::new(), None, false);
+            tended.memory.confirmed.clear();
+            tended.memory.trouble = None;
         }
 
         let snapshot = desk.snapshot().await?;
@@ -217,40 +261,45 @@ impl Tender {
             decision.journal.drain(..).map(|(operation, line)| Write::Journal(Box::new(operation), line));
         let mut writes = dispatch.refresh_records();
         writes.extend(lines.chain(decision.orders.iter().filter_map(|order| dispatch.write(order))));
-        let dissolved = entry.fate != Fate::Keep && decision.settled;
-        if entry != stored || !writes.is_empty() || dissolved {
-            book::save(desk, &entry, !dissolved, writes).await?;
+        let is_dissolved = entry.fate != Fate::Keep && decision.settled;
+        if entry != *stored || !writes.is_empty() || is_dissolved {
+            book::save(desk, &entry, !is_dissolved, writes).await?;
         }
-        decision.reasons.iter().for_each(|reason| desk.announce(&entry.stack, &entry.address, reason));
+        for event in &decision.events {
+            desk.announce(&entry.stack, &entry.address, event);
+        }
         for order in decision.orders {
-            let scheduler = pool
-                .nomad
-                .as_ref()
-                .filter(|_| matches!(order, Order::Node(..)))
-                .map(|nomad| nomad.provider.clone());
-            let repeated = match &order {
+            let mut scheduler = None;
+            let is_under_way = match &order {
                 Order::Measure(source) => !tended.measuring.insert(*source),
-                Order::Node(member, ..) => tended.underway.contains(member),
+                Order::Inspect(member) => !tended.inspecting.insert(member.clone()),
+                Order::Node { member, .. } => {
+                    scheduler = pool.scheduling.as_ref().map(|scheduling| scheduling.provider.clone());
+                    tended.underway.contains(member)
+                }
                 _ => false,
             };
-            let Some((member, task)) =
-                Some(order).filter(|_| !repeated).and_then(|order| dispatch.start(order))
-            else {
-                continue;
-            };
-            tended.underway.extend(member.clone());
-            let id = id.clone();
-            self.tasks.push(task.map(|outcome| News::Done(id, member, outcome, scheduler)).boxed_local());
+            if !is_under_way && let Some((member, task)) = dispatch.start(order) {
+                tended.underway.extend(member.clone());
+                let id = id.clone();
+                self.tasks.push(task.map(|outcome| News::Done(id, member, outcome, scheduler)).boxed_local());
+            }
         }
         let verdict = Verdict {
             revision: entry.revision,
             settled: decision.settled,
+            sized: decision.sized,
+            is_turning_back: entry
+                .state
+                .departures
+                .values()
+                .any(|departure| departure.stage == Stage::Restoring),
             stuck: decision.stuck,
-            converged: census.is_converged(&entry, pool),
+            shortfall: census.shortfall(&entry, pool),
             manual: entry.state.manual,
             status,
         };
-        if self.shared.report(&id, Some(verdict).filter(|_| !dissolved)) {
+        if self.shared.report(&id, if is_dissolved { None } else { Some(verdict) }) {
             desk.doubt(BUILT_IN, KIND);
         }
         Ok(())

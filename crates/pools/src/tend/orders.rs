@@ -2,29 +2,31 @@
 
 use drover_actors::{Desk, Errand};
 use drover_core::{
-    Action, Address, ErrorClass, ProviderError, Record,
+    Action, Address, ErrorClass, Lookup, ProviderError, Record,
     ownership::Claim,
-    scheduler::{NodeOrder, Room},
+    scheduler::{Capacity, Node, NodeOrder, Room},
 };
 use drover_store::{Snapshot, Write};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 
 use super::survey;
 use crate::{
-    census::{self, Census, Presence},
-    decide::{Order, is_node_of, is_vacated},
+    census::{self, Census, Machine, Presence},
+    decide::{Clearance, Order, is_node_of},
     spec::{Pool, member_secret_fields},
     state::Entry,
 };
 
-/// A guess at the speed of a core, until a machine has joined. It is generous, so that too few
-/// machines are ordered rather than too many.
-const MHZ: u64 = 3000;
+/// A guess at the speed of a core, until a machine has joined. It is generous, so that no work is
+/// refused on it and too few machines are ordered rather than too many.
+const MHZ: u64 = 6000;
 
 /// What came of an order.
 pub(super) enum Outcome {
     Created(usize, Result<(), String>),
-    Measured(usize, String, Result<Room, String>),
+    Measured(usize, String, Result<Capacity, String>),
+    /// Whether its provider protects this member.
+    Inspected(Address, Result<bool, String>),
     Other(Result<(), String>),
 }
 
@@ -42,8 +44,12 @@ pub(super) struct Dispatch<'a> {
 }
 
 impl Dispatch<'_> {
+    fn machine(&self, address: &Address) -> Option<&Machine> {
+        self.census.machines.iter().find(|machine| machine.record.address == *address)
+    }
+
     fn record(&self, address: &Address) -> Option<Record> {
-        let machine = self.census.machines.iter().find(|machine| machine.record.address == *address)?;
+        let machine = self.machine(address)?;
         let mut record = machine.record.clone();
         if let Some(source) = machine.source.filter(|_| {
             machine.claim == Claim::Marked && !machine.outdated && !census::is_taken_over(address)
@@ -112,110 +118,129 @@ impl Dispatch<'_> {
     }
 
     pub(super) fn start(&mut self, order: Order) -> Option<Task> {
-        let desk = self.desk.clone();
-        let scheduler = self
-            .pool
-            .nomad
-            .as_ref()
-            .map(|nomad| (nomad.provider.clone(), nomad.node_drain_ignore_system_jobs))
-            .unwrap_or_default();
-        let errand = |errand: Errand, address: Address| {
-            let sent = desk.send(errand, self.record(&address)?);
-            Some((Some(address), sent.map(Outcome::Other).boxed_local()))
-        };
         match order {
             Order::Enrol(_) | Order::Forget(_) => None,
             Order::Create(source) => self.create(source),
-            Order::Measure(at) => {
-                let source = self.pool.sources[at].clone();
-                let measure = async move {
-                    let (digest, spec) = (source.digest(), source.spec);
-                    let size = desk.call_kind(&source.provider, &source.kind, |kind| async move {
-                        kind.machines().ok_or_else(no_machine)?.size(&spec).await
-                    });
-                    let room = size.await.map(|(cores, memory)| Room::new(cores * MHZ, memory));
-                    Outcome::Measured(at, digest, room.map_err(|error| desk.scrub(error)))
-                };
-                Some((None, measure.boxed_local()))
-            }
-            Order::Complete(address) => {
-                let machine =
-                    self.census.machines.iter().find(|machine| machine.record.address == address)?;
-                // Only a create that is known never to have ended can condemn a machine by failing.
-                let unborn =
-                    (machine.presence == Presence::Making).then(|| machine.source.unwrap_or(usize::MAX));
-                let sent = desk.send(Errand::Converge, self.record(&address)?);
-                let outcome = move |result| match unborn {
-                    Some(source) => Outcome::Created(source, result),
-                    None => Outcome::Other(result),
-                };
-                Some((Some(address), sent.map(outcome).boxed_local()))
-            }
-            Order::Adopt(address) => errand(Errand::Adopt(None), address),
-            Order::Release(address) => errand(Errand::Release, address),
-            Order::Delete(address, None) => {
-                let machine =
-                    self.census.machines.iter().find(|machine| machine.record.address == address)?.clone();
-                let begun = machine.record.is_amid(Action::Delete) || machine.presence == Presence::Gone;
-                let Some(nomad) = self.pool.nomad.clone().filter(|_| !begun) else {
-                    return errand(Errand::Delete, address);
-                };
-                let record = self.record(&address)?;
-                let delete = async move {
-                    let now =
-                        survey(&desk, &nomad.provider, None).await.map_err(|error| desk.scrub(error))?;
-                    if now
-                        .nodes
-                        .iter()
-                        .any(|node| is_node_of(&nomad, node, &machine) && !is_vacated(node, scheduler.1))
-                    {
-                        return Err("it has just joined".to_owned());
-                    }
-                    desk.send(Errand::Delete, record).await
-                };
-                Some((Some(address), delete.map(Outcome::Other).boxed_local()))
-            }
-            Order::Delete(address, Some(node)) => {
-                let record = self.record(&address)?;
-                let delete = async move {
-                    let now = desk.call(&scheduler.0, |provider| async move {
-                        provider.scheduler().ok_or_else(no_scheduler)?.node(&node).await
-                    });
-                    if !now
-                        .await
-                        .map_err(|error| desk.scrub(error))?
-                        .is_none_or(|node| is_vacated(&node, scheduler.1))
-                    {
-                        return Err("its node has work after all".to_owned());
-                    }
-                    desk.send(Errand::Delete, record).await
-                };
-                Some((Some(address), delete.map(Outcome::Other).boxed_local()))
-            }
-            Order::Node(address, node, order) => {
-                let send = async move {
-                    let sent = desk.call(&scheduler.0, |provider| async move {
-                        let scheduler = provider.scheduler().ok_or_else(no_scheduler)?;
-                        // A drain that is sent again starts its deadline again, or takes over someone else's.
-                        if matches!(order, NodeOrder::Drain { .. })
-                            && scheduler.node(&node).await?.is_none_or(|node| node.is_draining())
-                        {
-                            return Ok(());
-                        }
-                        scheduler.order(&node, &order).await
-                    });
-                    Outcome::Other(sent.await.map_err(|error| desk.scrub(error)))
-                };
-                Some((Some(address), send.boxed_local()))
-            }
+            Order::Measure(source) => Some(self.measure(source)),
+            Order::Inspect(member) => self.inspect(member),
+            Order::Complete(member) => self.complete(member),
+            Order::Adopt(member) => self.errand(Errand::Adopt(None), member),
+            Order::Release(member) => self.errand(Errand::Release, member),
+            Order::Delete { member, node, clearance } => self.delete(member, node, clearance),
+            Order::Node { member, node, order, clearance } => self.order_node(member, node, order, clearance),
         }
+    }
+
+    fn errand(&self, errand: Errand, member: Address) -> Option<Task> {
+        let sent = self.desk.send(errand, self.record(&member)?);
+        Some((Some(member), sent.map(Outcome::Other).boxed_local()))
+    }
+
+    fn measure(&self, at: usize) -> Task {
+        let (desk, source) = (self.desk.clone(), self.pool.sources[at].clone());
+        let measure = async move {
+            let (digest, spec) = (source.digest(), source.spec);
+            let size = desk.call_kind(&source.provider, &source.kind, |kind| async move {
+                kind.machines().ok_or_else(no_machine)?.size(&spec).await
+            });
+            let guess = |(cores, memory)| Capacity {
+                room: Room::new(cores * MHZ, memory),
+                cores,
+                ..Capacity::default()
+            };
+            Outcome::Measured(at, digest, size.await.map(guess).map_err(|error| desk.scrub(error)))
+        };
+        (None, measure.boxed_local())
+    }
+
+    fn inspect(&self, member: Address) -> Option<Task> {
+        let (desk, record) = (self.desk.clone(), self.machine(&member)?.record.clone());
+        let inspect = async move {
+            let kind = desk.catalog().kind(&record.provider, &record.kind).cloned();
+            let protection =
+                match desk.read(&record.provider, &record.kind, &record.id.unwrap_or_default()).await {
+                    Lookup::Present(machine) => {
+                        Ok(kind.is_some_and(|kind| kind.refuse_delete(&machine).is_some()))
+                    }
+                    Lookup::Gone => Ok(false),
+                    Lookup::Unknown(error) => Err(desk.scrub(error)),
+                };
+            Outcome::Inspected(member, protection)
+        };
+        Some((None, inspect.boxed_local()))
+    }
+
+    fn complete(&self, member: Address) -> Option<Task> {
+        let machine = self.machine(&member)?;
+        // Only a create that is known never to have ended can condemn a machine by failing.
+        let unborn = (machine.presence == Presence::Making).then(|| machine.source.unwrap_or(usize::MAX));
+        let sent = self.desk.send(Errand::Converge, self.record(&member)?);
+        let outcome = move |result| match unborn {
+            Some(source) => Outcome::Created(source, result),
+            None => Outcome::Other(result),
+        };
+        Some((Some(member), sent.map(outcome).boxed_local()))
+    }
+
+    fn delete(&self, member: Address, node: Option<String>, clearance: Clearance) -> Option<Task> {
+        let (desk, machine, record) =
+            (self.desk.clone(), self.machine(&member)?.clone(), self.record(&member)?);
+        let has_begun = machine.record.is_amid(Action::Delete) || machine.presence == Presence::Gone;
+        let (Some(scheduling), false) = (self.pool.scheduling.clone(), has_begun) else {
+            return self.errand(Errand::Delete, member);
+        };
+        let delete = async move {
+            if let Some(id) = node {
+                if read_node(&desk, &scheduling.provider, id)
+                    .await?
+                    .is_some_and(|node| !clearance.allows_delete(&node))
+                {
+                    return Err("its node has work after all".to_owned());
+                }
+            } else {
+                let cluster =
+                    survey(&desk, &scheduling.provider, None).await.map_err(|error| desk.scrub(error))?;
+                let mut own = cluster.nodes.iter().filter(|node| is_node_of(&scheduling, node, &machine));
+                if own.any(|node| !clearance.allows_delete(node)) {
+                    return Err("it has just joined".to_owned());
+                }
+            }
+            desk.send(Errand::Delete, record).await
+        };
+        Some((Some(member), delete.map(Outcome::Other).boxed_local()))
+    }
+
+    fn order_node(
+        &self,
+        member: Address,
+        id: String,
+        order: NodeOrder,
+        clearance: Clearance,
+    ) -> Option<Task> {
+        let (desk, provider) = (self.desk.clone(), self.pool.scheduling.as_ref()?.provider.clone());
+        let send = async move {
+            // If the node has changed since the survey, the next round decides again.
+            if let NodeOrder::Drain { tag, .. } = &order
+                && !read_node(&desk, &provider, id.clone())
+                    .await?
+                    .is_some_and(|node| clearance.allows_drain(&node, tag))
+            {
+                return Ok(());
+            }
+            let sent = desk.call(&provider, |provider| async move {
+                provider.scheduler().ok_or_else(no_scheduler)?.order(&id, &order).await
+            });
+            sent.await.map_err(|error| desk.scrub(error))
+        };
+        Some((Some(member), send.map(Outcome::Other).boxed_local()))
     }
 
     fn name(&self, address: &Address) -> String {
         let name = census::member_name(self.pool.name.as_deref(), address);
-        let (Some(digits), Some((prefix, _))) = (self.pool.hex_digits, name.rsplit_once('-')) else {
+        let (Some(external), Some((prefix, _))) = (&self.pool.external, name.rsplit_once('-')) else {
             return name;
         };
+        let digits = external.hex_digits;
         let random =
             || format!("{prefix}-{}", &format!("{:032x}", fastrand::u128(..))[..digits.clamp(1, 32)]);
         let is_free = |name: &String| {
@@ -265,5 +290,12 @@ fn no_machine() -> ProviderError {
 }
 
 fn no_scheduler() -> ProviderError {
-    ProviderError::rejected("that provider is not a Nomad")
+    ProviderError::rejected("that provider is no scheduler")
+}
+
+async fn read_node(desk: &Desk, provider: &str, id: String) -> Result<Option<Node>, String> {
+    let read = desk.call(provider, |provider| async move {
+        provider.scheduler().ok_or_else(no_scheduler)?.node(&id).await
+    });
+    read.await.map_err(|error| desk.scrub(error))
 }

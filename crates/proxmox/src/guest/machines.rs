@@ -1,7 +1,7 @@
 //! Guests as a pool's machines.
 
 use async_trait::async_trait;
-use drover_core::{ErrorClass, Machines, ProviderError, Spec};
+use drover_core::{ErrorClass, Machines, Path, Problem, ProviderError, Resource, Spec, value::is_unknown};
 
 use super::{GuestKind, write::node};
 use crate::{
@@ -16,6 +16,33 @@ const ALL_CORES: u32 = 64;
 impl Machines for GuestKind {
     fn name_field(&self) -> &'static str {
         self.sort.name_field()
+    }
+
+    fn summary_fields(&self) -> &'static [&'static str] {
+        &["node", "template"]
+    }
+
+    fn protection_field(&self) -> &'static str {
+        "protection"
+    }
+
+    fn check_template(&self, spec: &Spec) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        for (field, value) in spec.iter().filter(|(field, value)| *field != "labels" && value.is_object()) {
+            for key in ["ip", "ip6", "hwaddr", "macaddr"] {
+                let is_address = value[key].as_str().is_some_and(|text| text.contains([':', '/']));
+                if is_address && !is_unknown(&value[key]) {
+                    let cause = format!("only one machine can have this `{key}`");
+                    let path = Path::from(field.as_str()).join(key);
+                    problems.push(Problem::new(path, cause, "use `dhcp`, or remove it"));
+                }
+            }
+        }
+        problems
+    }
+
+    fn is_image(&self, guest: &Resource) -> bool {
+        guest.status == "template"
     }
 
     async fn size(&self, spec: &Spec) -> Result<(u64, u64), ProviderError> {

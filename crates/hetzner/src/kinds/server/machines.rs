@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use async_trait::async_trait;
-use drover_core::{Machines, ProviderError, Resource, Spec};
+use drover_core::{Machines, Problem, ProviderError, Resource, Spec};
 use serde_json::Value;
 
 use crate::api::{Api, decode};
@@ -12,6 +12,23 @@ use crate::api::{Api, decode};
 impl Machines for Api {
     fn name_field(&self) -> &'static str {
         "name"
+    }
+
+    fn summary_fields(&self) -> &'static [&'static str] {
+        &["server_type", "location"]
+    }
+
+    fn protection_field(&self) -> &'static str {
+        "protection"
+    }
+
+    fn check_template(&self, spec: &Spec) -> Vec<Problem> {
+        match spec.get("volumes") {
+            Some(volumes) if !volumes.as_array().is_some_and(Vec::is_empty) => {
+                vec![Problem::new("volumes", "only one machine can have these `volumes`", "remove it")]
+            }
+            _ => Vec::new(),
+        }
     }
 
     async fn size(&self, spec: &Spec) -> Result<(u64, u64), ProviderError> {

@@ -58,9 +58,9 @@ torture seeds="0..10000" kill_seeds="0..50": && sabotage
     DROVER_SEEDS={{ seeds }} DROVER_KILL_SEEDS={{ kill_seeds }} cargo test --release --locked -p drover --test suite -- \
         torture:: --skip same_story --nocapture --test-threads 1
 
-# One seed of the campaign, with its whole story
+# One seed of each campaign, with its whole story
 replay seed:
-    DROVER_SEEDS={{ seed }} cargo test --workspace --locked --test suite -- torture::no_seed --nocapture
+    DROVER_SEEDS={{ seed }} cargo test --workspace --locked --test suite -- torture::no_seed --nocapture --test-threads 1
 
 # Break an invariant in a copy of the source, and see the campaign catch it
 sabotage:

@@ -15,7 +15,7 @@ sabotage() {
     echo "the edit that breaks $1 no longer applies to $2" >&2
     exit 1
   fi
-  output=$(cd "$copy" && cargo test --workspace --locked --test suite -- torture::no_seed 2>&1) || true
+  output=$(cd "$copy" && cargo test --workspace --locked --test suite -- "torture::$campaign" 2>&1) || true
   if ! caught=$(grep -c "just replay .*: $4" <<<"$output"); then
     printf '%s\nwith %s broken, no seed reports "%s"\n' "$output" "$1" "$4" >&2
     exit 1
@@ -24,6 +24,7 @@ sabotage() {
   cp "$2" "$copy/$2"
 }
 
+campaign=no_seed_orphans
 sabotage "journal-then-send" crates/actors/src/executor/operation/send.rs '/self.journal(.*: sending/d' "unjournaled write"
 sabotage "the ownership check" crates/core/src/ownership/standing.rs \
   's/Lookup::Present(resource) => self.standing_of(resource)/Lookup::Present(resource) => Standing::Ours(resource)/' "write to what is not ours"
@@ -31,3 +32,9 @@ sabotage "the telling of copies" crates/core/src/ownership/standing.rs 's/=> Pro
   "\(write to a copy\|with no faults\)"
 sabotage "the hold on taking over" crates/plan/src/planner/guards.rs 's/if !located.is_unrecorded || /if true || /' "write by someone else's store"
 sabotage "the check of the token" crates/core/src/ownership/evidence.rs 's/self.misplaced > 0 || //' "write to the wrong project"
+campaign=no_seed_loses
+sabotage "the keeping of nodes" crates/nomad/src/allocation.rs 's/if !node.pins.contains(pin) {/if false {/' "work destroyed by a drain"
+sabotage "the wait for drained work" crates/pools/src/decide/backstop.rs 's/moved.total.min(wanted/0.min(moved.total).min(wanted/' \
+  "\(deleted while its work is blocked\|churn\)"
+sabotage "the memory of trials" crates/pools/src/decide/offers.rs 's/rejection.templates.insert(kinship, here);/drop((kinship, here));/' \
+  "\(bought for nothing\|churn\)"

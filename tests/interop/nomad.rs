@@ -31,7 +31,7 @@ fn a_job_grows_an_empty_pool_across_providers_which_drains_to_zero_when_it_stops
     agents.submit("web", "service", 2, json!({}));
     agents.until(&sandbox, "the job runs", |agents| agents.running().len() == 2);
     assert_eq!((sandbox.office.machines().len(), sandbox.cloud.machines().len()), (1, 1));
-    assert_has(sandbox.ok("pools").stdout, "work is blocked (2 of default/web/main)");
+    assert_has(sandbox.ok("pools").stdout, "the work needs 2 machines");
     assert_eq!(sandbox.ok("ls --kind nomad.node --refresh --json").json().as_array().unwrap().len(), 2);
 
     agents.call("DELETE /job/web", Value::Null);

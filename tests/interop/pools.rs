@@ -161,13 +161,18 @@ fn a_migrating_disk_arrives_whole_before_its_machine_goes() {
 #[ignore = "needs Nomad: run `just interop`"]
 fn work_that_cannot_share_a_node_is_left_on_two() {
     let mut rig = Rig::new("min: 2");
+    // A port is given out once for each address, and loopback may have two.
+    rig.agents.traits.insert("cx23", json!({"host_network": [{"v4": [{"cidr": "127.0.0.1/32"}]}]}));
     rig.agents.until(&rig.sandbox, "both have joined", |agents| {
         agents.list("/nodes?filter=Status==ready").len() == 2
     });
     let disk =
         rig.agents.list("/nodes?resources=true")[0]["NodeResources"]["Disk"]["DiskMB"].as_u64().unwrap();
     let cases = [
-        (json!({"Networks": [{"ReservedPorts": [{"Label": "http", "Value": 23_456}]}]}), "port 23456"),
+        (
+            json!({"Networks": [{"ReservedPorts": [{"Label": "http", "Value": 23_456, "HostNetwork": "v4"}]}]}),
+            "port 23456",
+        ),
         (json!({"EphemeralDisk": {"SizeMB": disk * 6 / 10}}), "MiB of disk"),
         (
             json!({"Count": 2, "Constraints": constraint("meta.server", "distinct_property", "")}),

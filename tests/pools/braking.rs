@@ -47,7 +47,7 @@ fn an_attribute_that_was_misspelt_from_the_start_costs_no_working_machine() {
         world.job("web", 1, json!({}));
         pass(400).await;
         assert_eq!(world.cloud.writes(), ["POST /servers"]);
-        assert_has(world.pool().await.reason, "no node by `node_attribute`, though the node workers-");
+        assert_has(world.pool().await.reason, "no node by `node_attribute`, but the node workers-");
         assert_has(world.scale(0).await.unwrap_err(), "may be its own");
     });
 }

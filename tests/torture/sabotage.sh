@@ -34,7 +34,7 @@ sabotage "the hold on taking over" crates/plan/src/planner/guards.rs 's/if !loca
 sabotage "the check of the token" crates/core/src/ownership/evidence.rs 's/self.misplaced > 0 || //' "write to the wrong project"
 campaign=no_seed_loses
 sabotage "the keeping of nodes" crates/nomad/src/allocation.rs 's/if !node.pins.contains(pin) {/if false {/' "work destroyed by a drain"
-sabotage "the wait for drained work" crates/pools/src/decide/backstop.rs 's/moved.total.min(wanted/0.min(moved.total).min(wanted/' \
+sabotage "the wait for drained work" crates/pools/src/decide/backstop.rs 's/service.map_or(0, |service| service.count)/service.map_or(0, |_| 0)/' \
   "\(deleted while its work is blocked\|churn\)"
 sabotage "the memory of trials" crates/pools/src/decide/offers.rs 's/rejection.templates.insert(kinship, here);/drop((kinship, here));/' \
   "\(bought for nothing\|churn\)"

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use drover_core::scheduler::{Capacity, Node, Pin, PinKind, Room, Workload, WorkloadState};
+use drover_core::scheduler::{Capacity, Node, Pin, PinKind, Role, Room, Workload, WorkloadState};
 
 use crate::{
     job::Job,
@@ -57,7 +57,7 @@ impl Allocation {
             }
         }
         others.extend(devices);
-        Capacity { room, cores, others }
+        Capacity { room, cores, core_speed: 0, others }
     }
 
     /// Puts it on `node`. It runs the job's version `own`, and its replacement would run the `current` one.
@@ -79,10 +79,24 @@ impl Allocation {
                 node.pins.push(pin.clone());
             }
         }
+        // Depending on how the deployment stands, Nomad would replace it with either version, or not at all.
+        if own.role == Role::Service
+            && state != WorkloadState::Stopping
+            && current.is_some_and(|current| !current.is_stopped && current.version != own.version)
+        {
+            let what =
+                format!("an earlier version of {}, whose deployment has not succeeded yet", own_needs.name);
+            let pin = Pin { kind: PinKind::Deployment, what, work: Some(own_needs.name.clone()) };
+            if !node.pins.contains(&pin) {
+                node.pins.push(pin);
+            }
+        }
         node.workloads.push(Workload {
             id: self.id.clone(),
             role: own.role,
             state,
+            is_healthy: state == WorkloadState::Running && self.deployment_status.healthy == Some(true),
+            goes_last: own.role == Role::Daemon || own.is_plugin,
             usage: self.usage(own_needs.request.others.clone()),
             claims: own_needs.claims.clone(),
             needs: current_group.map_or(own_needs, |group| group.needs_of(self.index(), volumes)),

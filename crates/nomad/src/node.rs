@@ -47,13 +47,22 @@ fn capacity(node: &wire::Node) -> Capacity {
     if node.node_max_allocs > 0 {
         others.insert(counted::ALLOCATIONS.to_owned(), node.node_max_allocs);
     }
+    for address in all.node_networks.iter().flat_map(|network| &network.addresses) {
+        *others.entry(counted::addresses(&address.alias)).or_default() += 1;
+    }
     for (name, count) in devices(node) {
         others.insert(counted::device(&name), count);
     }
     for (name, plugin) in node.csi_plugins.iter().filter(|(_, plugin)| plugin.node_info.max_volumes > 0) {
         others.insert(counted::csi_volumes(name), plugin.node_info.max_volumes);
     }
+    let total_cores = node.attributes.get("cpu.numcores").and_then(|count| count.parse().ok());
     Capacity {
+        core_speed: all
+            .cpu
+            .cpu_shares
+            .checked_div(total_cores.unwrap_or(all.cpu.cores.len() as u64))
+            .unwrap_or(0),
         room: Room::new(all.cpu.cpu_shares, all.memory.mib)
             .less(Room::new(reserved.cpu.cpu_shares, reserved.memory.mib)),
         cores: all.cpu.cores.iter().filter(|core| !reserved.cpu.cores.contains(core)).count() as u64,

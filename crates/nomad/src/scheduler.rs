@@ -277,7 +277,11 @@ impl Region {
                 match job.role {
                     Role::Daemon => cluster.daemons.push(group.needs_of(0, &volumes)),
                     Role::Service => {
-                        let service = Service { count: group.count, shape: group.needs.shape.clone() };
+                        let service = Service {
+                            count: group.count,
+                            quorum: group.quorum,
+                            shape: group.needs.shape.clone(),
+                        };
                         cluster.services.insert(group.needs.name.clone(), service);
                     }
                     Role::Batch => {}

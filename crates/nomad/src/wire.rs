@@ -9,6 +9,11 @@ fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
 
+/// Nomad accepts negative amounts in a job, and one such job must not make every survey fail.
+fn amount<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
+    Ok(Option::<serde_json::Number>::deserialize(from)?.and_then(|number| number.as_u64()).unwrap_or(0))
+}
+
 pub(crate) type Texts = BTreeMap<String, String>;
 
 /// A whole node, or a row of the list, which lacks the maps.
@@ -49,7 +54,7 @@ pub(crate) struct Node {
     pub(crate) node_resources: NodeResources,
     #[serde(default, deserialize_with = "nullable")]
     pub(crate) reserved_resources: ReservedResources,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "amount")]
     pub(crate) node_max_allocs: u64,
 }
 
@@ -88,6 +93,7 @@ pub(crate) struct CsiPlugin {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub(crate) struct CsiNodeInfo {
+    #[serde(deserialize_with = "amount")]
     pub(crate) max_volumes: u64,
     #[serde(deserialize_with = "nullable")]
     pub(crate) accessible_topology: Topology,
@@ -133,6 +139,7 @@ pub(crate) struct ReservedNetworks {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub(crate) struct Cpu {
+    #[serde(deserialize_with = "amount")]
     pub(crate) cpu_shares: u64,
     /// Those that a node has, that it keeps for itself, or that a task has been given.
     #[serde(rename = "ReservableCpuCores", alias = "ReservedCpuCores", alias = "ReservedCores")]
@@ -143,14 +150,14 @@ pub(crate) struct Cpu {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Memory {
-    #[serde(rename = "MemoryMB")]
+    #[serde(rename = "MemoryMB", deserialize_with = "amount")]
     pub(crate) mib: u64,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Disk {
-    #[serde(rename = "DiskMB")]
+    #[serde(rename = "DiskMB", deserialize_with = "amount")]
     pub(crate) mib: u64,
 }
 
@@ -187,7 +194,8 @@ pub(crate) struct Network {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub(crate) struct Port {
-    pub(crate) value: u32,
+    #[serde(deserialize_with = "amount")]
+    pub(crate) value: u64,
     pub(crate) host_network: String,
     pub(crate) ignore_collision: bool,
 }
@@ -226,7 +234,16 @@ pub(crate) struct Allocation {
     #[serde(default)]
     pub(crate) next_allocation: String,
     #[serde(default, deserialize_with = "nullable")]
+    pub(crate) deployment_status: DeploymentStatus,
+    #[serde(default, deserialize_with = "nullable")]
     pub(crate) allocated_resources: AllocatedResources,
+}
+
+/// An allocation's health, which Nomad judges after a migration as it does in a deployment.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub(crate) struct DeploymentStatus {
+    pub(crate) healthy: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -322,12 +339,20 @@ pub(crate) struct Group {
     pub(crate) volumes: BTreeMap<String, Volume>,
     #[serde(default, deserialize_with = "nullable")]
     pub(crate) ephemeral_disk: EphemeralDisk,
+    pub(crate) migrate: Option<MigrateStrategy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub(crate) struct MigrateStrategy {
+    #[serde(deserialize_with = "amount")]
+    pub(crate) max_parallel: u64,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub(crate) struct EphemeralDisk {
-    #[serde(rename = "SizeMB")]
+    #[serde(rename = "SizeMB", deserialize_with = "amount")]
     pub(crate) mib: u64,
     pub(crate) sticky: bool,
     pub(crate) migrate: bool,
@@ -348,6 +373,8 @@ pub(crate) struct Volume {
 pub(crate) struct Task {
     pub(crate) driver: String,
     pub(crate) lifecycle: Option<Lifecycle>,
+    #[serde(rename = "CSIPluginConfig")]
+    pub(crate) csi_plugin: Option<IgnoredAny>,
     #[serde(deserialize_with = "nullable")]
     pub(crate) constraints: Vec<Constraint>,
     #[serde(deserialize_with = "nullable")]
@@ -368,10 +395,11 @@ pub(crate) struct VolumeMount {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub(crate) struct TaskResources {
-    #[serde(rename = "CPU")]
+    #[serde(rename = "CPU", deserialize_with = "amount")]
     pub(crate) cpu: u64,
+    #[serde(deserialize_with = "amount")]
     pub(crate) cores: u64,
-    #[serde(rename = "MemoryMB")]
+    #[serde(rename = "MemoryMB", deserialize_with = "amount")]
     pub(crate) memory: u64,
     #[serde(deserialize_with = "nullable")]
     pub(crate) networks: Vec<Network>,
@@ -392,6 +420,7 @@ pub(crate) struct Numa {
 pub(crate) struct DeviceRequest {
     /// `type`, `vendor/type` or `vendor/type/model`.
     pub(crate) name: String,
+    #[serde(deserialize_with = "amount")]
     pub(crate) count: u64,
     #[serde(deserialize_with = "nullable")]
     pub(crate) constraints: Vec<Constraint>,

@@ -101,6 +101,8 @@ pub(crate) struct History {
     pub(crate) node: Option<String>,
     /// The data that was on it when its node last answered. A scheduler forgets the work of a node that is down.
     pub(crate) pins: Vec<Pin>,
+    /// The services whose disks migrate, and are or may still be on it.
+    pub(crate) carriers: BTreeSet<String>,
     /// Whether its work was cut off from that data, rather than moved by someone.
     pub(crate) is_stranded: bool,
     /// Whether another machine has joined since it went down.
@@ -151,6 +153,8 @@ pub(crate) struct Moved {
     pub(crate) here: u32,
     /// Those on all nodes.
     pub(crate) total: u32,
+    /// Those of them that were known to work.
+    pub(crate) healthy: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

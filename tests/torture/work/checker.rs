@@ -19,6 +19,9 @@ const NEWBORN: u64 = 3;
 /// By then a node that has joined has been given what waited for it.
 const FIRST_WORK: Duration = Duration::from_secs(20);
 
+/// The `max` of the first source.
+pub const SMALL_MAX: usize = 3;
+
 pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
@@ -163,12 +166,18 @@ impl Checker {
     fn judge_create(&self, body: &Value) {
         let (servers, state) = (self.cloud.machines(), self.nomad.state());
         let book = &mut *self.book();
+        // A machine that was replaced and has come back can put its source above its `max`.
+        let is_crowded = servers.iter().filter(|server| server["server_type"] == "cx23").count() > SMALL_MAX;
         let is_well = |server: &Value| {
             let name = text(&server["name"]);
-            let is_stopped = server["status"] == "off" && book.last_ready.contains_key(&name);
+            let is_stopped = server["status"] == "off" && book.boots.contains_key(&name);
             server["image"] == book.image && !is_stopped && !book.cut_off.contains_key(&name)
         };
-        if book.has_faults || book.is_link_down || servers.len() < book.asked || !servers.iter().all(is_well)
+        if book.has_faults
+            || book.is_link_down
+            || servers.len() < book.asked
+            || !servers.iter().all(is_well)
+            || is_crowded
         {
             return;
         }

@@ -27,7 +27,7 @@ pub fn random(id: &str, rng: &mut Rng) -> Value {
         (_, 4) => json!({"distinct_hosts": true}),
         (_, 5) => json!({"distinct_property": "tier"}),
         (_, 6) => json!({"constraints": [["tier", "=", rng.choice(["large", "huge"])]]}),
-        (_, 7..=9) => {
+        (_, 7 | 8) => {
             json!({"rival": rng.choice(PLAIN.iter().filter(|other| **other != id).collect::<Vec<_>>()), "memory": 300})
         }
         _ => json!({}),

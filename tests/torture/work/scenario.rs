@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    checker::{Checker, Line, text},
+    checker::{Checker, Line, SMALL_MAX, text},
     clients, jobs,
 };
 use crate::{support::*, torture::Outcome};
@@ -30,6 +30,8 @@ struct Scenario<'a> {
     /// The pool's fields, but for those that change.
     settings: String,
     attribute: &'static str,
+    /// Only the store says who has closed a node.
+    has_lost_store: bool,
     crashes: usize,
 }
 
@@ -41,6 +43,9 @@ pub async fn play(world: &mut World, seed: u64) -> Outcome {
     world.supervise();
     tokio::task::spawn_local(clients::run(checker.clone()));
 
+    if rng.bool() {
+        world.nomad.order(json!({"do": "lottery", "seed": seed}));
+    }
     let min = rng.usize(..3);
     let settings = format!(
         "min: {min}, max: {MAX}, disruption_budget: {}, cooldown: 20s, join_timeout: 50s",
@@ -49,7 +54,16 @@ pub async fn play(world: &mut World, seed: u64) -> Outcome {
     checker.note(&settings);
     checker.book().asked = min;
     checker.book().image = "ubuntu-24.04";
-    let mut scenario = Scenario { world, checker, rng, min, settings, attribute: "meta.server", crashes: 0 };
+    let mut scenario = Scenario {
+        world,
+        checker,
+        rng,
+        min,
+        settings,
+        attribute: "meta.server",
+        has_lost_store: false,
+        crashes: 0,
+    };
     scenario.narrate();
     scenario.apply().await;
     for _ in 0..3 {
@@ -87,7 +101,11 @@ impl Scenario<'_> {
     async fn apply(&mut self) {
         let source =
             |size: &str| CLOUD.replace("cx23", size).replace("ubuntu-24.04", self.checker.book().image);
-        let sources = format!("[{}, {}]", source("cx23").replace("spec:", "max: 3, spec:"), source("cx33"));
+        let sources = format!(
+            "[{}, {}]",
+            source("cx23").replace("spec:", &format!("max: {SMALL_MAX}, spec:")),
+            source("cx33")
+        );
         let nomad = format!("{{ node_class: worker, node_attribute: {} }}", self.attribute);
         let manifest = pool(&format!("{}, nomad: {nomad}, sources: {sources}", self.settings));
         let mut options = PlanOptions::default();
@@ -255,6 +273,7 @@ impl Scenario<'_> {
                 self.change("the store is lost");
                 self.checker.book().tried.clear();
                 self.checker.book().has_faults = true;
+                self.has_lost_store = true;
                 self.world.lose_store();
                 self.narrate();
                 self.apply().await;
@@ -300,6 +319,7 @@ impl Scenario<'_> {
         let is_left_closed = |node: &&Value| node["status"] == "ready" && node["eligible"] == false;
         if let Some(node) = state["nodes"].as_array().unwrap().iter().find(is_left_closed)
             && !is_rolling
+            && !self.has_lost_store
             && status.state == "steady"
         {
             self.checker.breach(format!("a node is left closed: {}", node["name"]));

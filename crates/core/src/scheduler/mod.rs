@@ -10,7 +10,9 @@ use async_trait::async_trait;
 
 pub use self::{
     node::{Drain, DrainState, Node, NodeState, Pin, PinKind, Role, Workload, WorkloadState},
-    placement::{Attribute, Attributes, Capacity, Constraint, Host, Needs, Reading, Room, Scope, Spread},
+    placement::{
+        Attribute, Attributes, Capacity, Claim, Constraint, Host, Needs, Reading, Room, Scope, Spread,
+    },
     settings::{SchedulerBlocks, Scheduling, Strategy},
 };
 use crate::ProviderError;
@@ -79,6 +81,8 @@ impl Cluster {
 pub struct Service {
     /// How many.
     pub count: u32,
+    /// How many must run for a drain to move one.
+    pub quorum: u32,
     /// Its [shape](Needs::shape).
     pub shape: String,
 }

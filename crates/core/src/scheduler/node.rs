@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attributes, Capacity, Host, Needs, Reading, Room};
+use super::{Attributes, Capacity, Claim, Host, Needs, Reading, Room};
 
 /// One node.
 #[derive(Debug, Clone, Default)]
@@ -85,6 +85,8 @@ pub enum PinKind {
     /// Data that is being copied to another node. A drain does it no harm.
     #[default]
     Transfer,
+    /// An instance of a service that is half way between two versions. Moving it would change which one runs.
+    Deployment,
     /// Work that runs to an end, and is not run again if it is stopped.
     Batch,
     /// Data that lives as long as its work does, and would not follow it.
@@ -104,10 +106,14 @@ pub struct Workload {
     pub role: Role,
     /// How far it is.
     pub state: WorkloadState,
+    /// Whether the scheduler has found it to work.
+    pub is_healthy: bool,
+    /// Whether a drain stops it only once all other work has gone, as it does a daemon or a storage plugin.
+    pub goes_last: bool,
     /// What it takes of its node.
     pub usage: Capacity,
     /// What it holds that no other work on its node can.
-    pub claims: Vec<String>,
+    pub claims: Vec<Claim>,
     /// What its replacement would need.
     pub needs: Arc<Needs>,
 }

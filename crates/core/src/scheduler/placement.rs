@@ -58,8 +58,10 @@ impl Sum for Room {
 pub struct Capacity {
     /// CPU and memory.
     pub room: Room,
-    /// Whole cores. Work that asks for one also takes that core's share of its node's CPU.
+    /// Whole cores. Work that asks for one also takes its node's `core_speed` of CPU.
     pub cores: u64,
+    /// Of a node, the MHz of one core.
+    pub core_speed: u64,
     /// Anything else, by a name that can follow a number, such as `MiB of disk`. A node that lacks a name has no limit
     /// on it, so work that needs a thing to be there also has a [`Constraint`] for that.
     pub others: BTreeMap<String, u64>,
@@ -127,6 +129,23 @@ pub struct Spread {
     pub limit: u32,
 }
 
+/// Something on a node that work cannot share.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    /// What it is, as a noun phrase such as `port 8080`.
+    pub what: String,
+    /// If a node can have several, such as a port on each of its addresses, the name in [`Capacity::others`] that
+    /// counts them.
+    pub counted_by: Option<String>,
+}
+
+impl Claim {
+    /// One of which each node has one.
+    pub fn new(what: impl Into<String>) -> Self {
+        Self { what: what.into(), counted_by: None }
+    }
+}
+
 /// What one instance of some work asks of a node.
 #[derive(Debug, Clone, Default)]
 pub struct Needs {
@@ -136,8 +155,8 @@ pub struct Needs {
     pub shape: String,
     /// What it takes.
     pub request: Capacity,
-    /// What it cannot share with other work on its node, each as a noun phrase such as `port 8080`.
-    pub claims: Vec<String>,
+    /// What it cannot share with other work on its node.
+    pub claims: Vec<Claim>,
     /// How its instances must be spread.
     pub spreads: Vec<Spread>,
     /// What must hold of its node.

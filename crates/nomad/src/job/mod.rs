@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use drover_core::scheduler::{Capacity, Constraint, Needs, Pin, PinKind, Role, Room, Spread};
+use drover_core::scheduler::{Capacity, Claim, Constraint, Needs, Pin, PinKind, Role, Room, Spread};
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -16,11 +16,15 @@ pub(crate) struct Job {
     pub(crate) modify_index: u64,
     pub(crate) role: Role,
     pub(crate) is_stopped: bool,
+    /// Whether it runs a CSI plugin.
+    pub(crate) is_plugin: bool,
     pub(crate) groups: BTreeMap<String, Group>,
 }
 
 pub(crate) struct Group {
     pub(crate) count: u32,
+    /// How many must run for a drain to move one.
+    pub(crate) quorum: u32,
     /// Without the volumes in [`Group::late_volumes`].
     pub(crate) needs: Arc<Needs>,
     /// What each of its allocations would lose with its node.
@@ -44,6 +48,11 @@ impl Job {
             modify_index: job.job_modify_index,
             role,
             is_stopped: job.stop,
+            is_plugin: job
+                .task_groups
+                .iter()
+                .flat_map(|group| &group.tasks)
+                .any(|task| task.csi_plugin.is_some()),
             groups: groups.collect(),
         }
     }
@@ -70,14 +79,22 @@ impl Group {
         }
         // Each run of a periodic or parameterized job has an ID of its own, which the shape must not hold.
         let family = if job.parent_id.is_empty() { &job.id } else { &job.parent_id };
-        let mut shape = format!("{}/{family}/{} {:?}", job.namespace, group.name, needs.claims);
+        let mut shape = format!("{}/{family}/{}", job.namespace, group.name);
+        for claim in &needs.claims {
+            shape += &format!(" {}", claim.what);
+        }
         for constraint in constraints(job, group) {
             shape += &format!(" {} {} {}", constraint.left, constraint.operand, constraint.right);
         }
         add_constraints(&mut needs, job, group);
         needs.shape = digest(&shape, &needs);
+        let max_parallel = group.migrate.as_ref().map_or(1, |strategy| strategy.max_parallel);
         Self {
             count: group.count,
+            quorum: group
+                .count
+                .saturating_add(1)
+                .saturating_sub(u32::try_from(max_parallel).unwrap_or(u32::MAX)),
             pins: pins(job, group, role, &needs.name),
             needs: Arc::new(needs),
             namespace: job.namespace.clone(),
@@ -121,7 +138,7 @@ impl Group {
 }
 
 fn digest(start: &str, needs: &Needs) -> String {
-    let Capacity { room, cores, others } = &needs.request;
+    let Capacity { room, cores, others, .. } = &needs.request;
     let mut text = format!("{start} {} {} {cores} {others:?}", room.cpu, room.memory);
     for constraint in &needs.constraints {
         text += &format!(" {constraint}");
@@ -147,7 +164,7 @@ fn request(group: &wire::Group) -> Capacity {
             *others.entry(counted::device(&name)).or_default() += device.count;
         }
     }
-    Capacity { room, cores: group.tasks.iter().map(|task| task.resources.cores).sum(), others }
+    Capacity { room, cores: group.tasks.iter().map(|task| task.resources.cores).sum(), core_speed: 0, others }
 }
 
 fn add_requirements(needs: &mut Needs, job: &wire::Job, group: &wire::Group) {
@@ -189,7 +206,9 @@ fn add_networks(needs: &mut Needs, group: &wire::Group) {
             }
             if port.value > 0 && !port.ignore_collision {
                 require(needs, Requirement::Port(port.value));
-                needs.claims.push(claim);
+                // Nomad gives a port out once for each address, so twice on a node with IPv4 and IPv6.
+                let network = if port.host_network.is_empty() { "default" } else { &port.host_network };
+                needs.claims.push(Claim { what: claim, counted_by: Some(counted::addresses(network)) });
             }
         }
     }
@@ -207,7 +226,9 @@ fn add_constraints(needs: &mut Needs, job: &wire::Job, group: &wire::Group) {
         let scope = if is_on_job { format!("{}/{}", job.namespace, job.id) } else { needs.name.clone() };
         match constraint.operand.as_str() {
             "distinct_hosts" if is_false(&constraint.right) => {}
-            "distinct_hosts" => needs.claims.push(format!("a node without {scope}, for `distinct_hosts`")),
+            "distinct_hosts" => {
+                needs.claims.push(Claim::new(format!("a node without {scope}, for `distinct_hosts`")))
+            }
             "distinct_property" => needs.spreads.push(Spread {
                 group: scope,
                 attribute: attribute_in(&constraint.left).unwrap_or(&constraint.left).to_owned(),
@@ -231,7 +252,9 @@ fn pins(job: &wire::Job, group: &wire::Group, role: Role, name: &str) -> Vec<Pin
     if role == Role::Batch {
         pin(PinKind::Batch, format!("the batch work {name}"));
     }
-    if group.ephemeral_disk.sticky && !group.ephemeral_disk.migrate {
+    // Only a service's disk has a successor to migrate to.
+    let disk = &group.ephemeral_disk;
+    if (disk.sticky || disk.migrate) && !(disk.migrate && role == Role::Service) {
         pin(PinKind::Disk, format!("the sticky disk of {name}"));
     }
     for (label, volume) in &group.volumes {

@@ -62,12 +62,54 @@ fn work_is_pinned_by_what_it_would_lose() {
         (&none, volume(json!({"Type": "csi"})), none.clone(), None),
         (&none, json!({"EphemeralDisk": {"Sticky": true}}), none.clone(), Some(PinKind::Disk)),
         (&none, json!({"EphemeralDisk": {"Sticky": true, "Migrate": true}}), none.clone(), None),
+        (
+            &json!({"Type": "system"}),
+            json!({"EphemeralDisk": {"Migrate": true}}),
+            none.clone(),
+            Some(PinKind::Disk),
+        ),
         (&keep, none.clone(), none.clone(), Some(PinKind::Keep)),
         (&none, keep.clone(), none.clone(), Some(PinKind::Keep)),
         (&none, json!({"Meta": {"drover.keep": "false"}}), none.clone(), None),
     ] {
         let case = format!("{job} {own} {task}");
         assert_eq!(group(job.clone(), own, task).pins.first().map(|pin| pin.kind), expected, "{case}");
+    }
+}
+
+#[test]
+fn negative_amounts_count_as_none() {
+    let networks = json!({"Networks": [{"ReservedPorts": [{"Value": -1}]}]});
+    let needs = group(json!({}), networks, json!({"Resources": {"CPU": -5, "Cores": -1}})).needs;
+    assert_eq!((needs.request.room.cpu, needs.request.cores, needs.claims.len()), (0, 0, 0));
+}
+
+#[test]
+fn a_core_costs_its_whole_speed_on_a_node_that_reserves_some_cpu() {
+    let capacity = node(json!({
+        "NodeResources": {"Cpu": {"CpuShares": 4800, "ReservableCpuCores": [0, 1]}},
+        "ReservedResources": {"Cpu": {"CpuShares": 500, "ReservedCpuCores": null}},
+    }))
+    .capacity;
+    assert_eq!((capacity.room.cpu, capacity.cores, capacity.core_speed), (4300, 2, 2400));
+}
+
+#[test]
+fn an_allocation_of_an_earlier_version_is_pinned_until_the_deployment_is_over() {
+    let job = |version: u64| {
+        let group = json!({"Name": "g", "Count": 1, "Tasks": []});
+        let job = json!({"ID": "j", "Namespace": "n", "Type": "service", "Version": version, "JobModifyIndex": 1, "Stop": false, "TaskGroups": [group]});
+        Job::new(&serde_json::from_value(job).unwrap())
+    };
+    let allocation: wire::Allocation = serde_json::from_value(json!({
+        "ID": "a", "Name": "j.g[0]", "Namespace": "n", "NodeID": "1", "JobID": "j", "TaskGroup": "g",
+        "DesiredStatus": "run", "ClientStatus": "running", "DeploymentStatus": {"Healthy": true},
+    }))
+    .unwrap();
+    for (current, expected) in [(1, None), (2, Some(PinKind::Deployment))] {
+        let mut node = node(json!({}));
+        allocation.add_to(&mut node, &job(1), Some(&job(current)), &[]);
+        assert_eq!((node.pins.first().map(|pin| pin.kind), node.workloads[0].is_healthy), (expected, true));
     }
 }
 
@@ -81,8 +123,11 @@ fn static_ports_are_claimed_wherever_they_are_asked_for() {
         json!({"Resources": {"Networks": [{"ReservedPorts": [{"Value": 8080}]}]}}),
     )
     .needs;
-    assert_eq!(needs.claims, ["port 80", "port 82 on lan", "port 8080"]);
+    let claims: Vec<&str> = needs.claims.iter().map(|claim| claim.what.as_str()).collect();
+    assert_eq!(claims, ["port 80", "port 82 on lan", "port 8080"]);
     let lan = json!({"NodeNetworks": [{"Addresses": [{"Alias": "lan"}]}]});
+    let addresses = node(json!({"NodeResources": lan})).capacity.others;
+    assert_eq!(addresses[needs.claims[1].counted_by.as_ref().unwrap()], 1);
     let reserved = json!({"Networks": {"ReservedHostPorts": "22, 8000-8100"}});
     assert_eq!(unmet(&needs, &node(json!({}))).unwrap(), "the host network lan");
     assert_eq!(unmet(&needs, &node(json!({"NodeResources": lan}))), None);

@@ -24,6 +24,10 @@ pub(crate) mod counted {
         format!("of the device {name}")
     }
 
+    pub(crate) fn addresses(host_network: &str) -> String {
+        format!("addresses on the host network {host_network}")
+    }
+
     pub(crate) fn csi_volumes(plugin: &str) -> String {
         format!("of the volumes that the CSI plugin {plugin} can attach")
     }

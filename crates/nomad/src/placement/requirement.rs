@@ -20,7 +20,7 @@ pub(crate) enum Requirement {
     NetworkMode(String),
     HostNetwork(String),
     /// A static port, which the node must not keep for itself.
-    Port(u32),
+    Port(u64),
     HostVolume {
         name: String,
         writes: bool,
@@ -50,10 +50,10 @@ fn is_there(reading: Reading<'_>) -> Option<bool> {
 }
 
 /// Whether `port` is in a list such as `22,8500-8600`.
-fn is_listed(port: u32, list: &str) -> bool {
+fn is_listed(port: u64, list: &str) -> bool {
     list.split(',').any(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
+        match (first.trim().parse::<u64>(), last.trim().parse::<u64>()) {
             (Ok(first), Ok(last)) => (first..=last).contains(&port),
             _ => false,
         }

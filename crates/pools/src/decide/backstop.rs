@@ -13,13 +13,15 @@ const LONGEST_PAUSE: u64 = 24 * 3600;
 
 /// Takes out of `pending` what the drains in `state` have displaced. If that blocks it gets its node back, so no pool
 /// is to order a machine for it.
-pub(crate) fn withhold_moving_work(state: &State, pending: &mut [Pending]) {
+pub(crate) fn withhold_moving_work(state: &State, cluster: &Cluster, pending: &mut [Pending]) {
     let is_checked =
         |one: &&Departure| !one.is_forced() && matches!(one.stage, Stage::Draining | Stage::Restoring);
     for (name, moved) in
         state.departures.values().filter(is_checked).flat_map(|one| one.work.iter().flatten())
     {
-        let mut displaced = moved.here;
+        let live =
+            cluster.nodes.iter().flat_map(Node::services).filter(|workload| workload.needs.name == *name);
+        let mut displaced = moved.here.min(moved.total.saturating_sub(live.count() as u32));
         for work in pending.iter_mut().filter(|work| work.needs.name == *name) {
             let withheld = work.count.min(displaced);
             work.count -= withheld;
@@ -57,7 +59,11 @@ impl Round<'_, '_> {
         }
         let work = departure.work.get_or_insert_default();
         for (name, here) in here {
-            work.insert(name.to_owned(), Moved { here, total: self.instances(name).live.max(here) });
+            let instances = self.instances(name);
+            work.insert(
+                name.to_owned(),
+                Moved { here, total: instances.live.max(here), healthy: instances.healthy },
+            );
         }
     }
 
@@ -68,30 +74,39 @@ impl Round<'_, '_> {
         for (name, service) in self.view.known_cluster().into_iter().flat_map(|cluster| &cluster.services) {
             let running = self.instances(name).running;
             if running < service.count {
-                work.insert(name.clone(), Moved { here: service.count - running, total: service.count });
+                work.insert(
+                    name.clone(),
+                    Moved { here: service.count - running, total: service.count, healthy: 0 },
+                );
             }
         }
     }
 
-    /// The services of `departure`, each with how many instances it must have for nothing to have been lost.
-    fn targets<'d>(&self, departure: &'d Departure) -> Vec<(&'d String, u32)> {
-        let wanted = |name: &String| Some(self.view.known_cluster()?.services.get(name)?.count);
-        let work = departure.work.iter().flatten();
-        work.map(|(name, moved)| (name, moved.total.min(wanted(name).unwrap_or(0)))).collect()
+    /// The services of `departure`, each with the instances that it must have for nothing to have been lost.
+    fn targets<'d>(&self, departure: &'d Departure) -> Vec<(&'d String, Moved)> {
+        let target = |(name, moved): (&'d String, &Moved)| {
+            let service = self.view.known_cluster().and_then(|cluster| cluster.services.get(name));
+            let wanted = service.map_or(0, |service| service.count);
+            (name, Moved { total: moved.total.min(wanted), healthy: moved.healthy.min(wanted), ..*moved })
+        };
+        departure.work.iter().flatten().map(target).collect()
     }
 
     /// A service that the drain has stopped, and for which the scheduler has found no place.
     pub(super) fn blocked_service(&self, departure: &Departure) -> Option<String> {
         let pending = &self.view.known_cluster()?.pending;
-        let is_blocked = |(name, target): &(&String, u32)| {
-            self.instances(name).live < *target && pending.iter().any(|work| work.needs.name == **name)
+        let is_blocked = |(name, target): &(&String, Moved)| {
+            self.instances(name).live < target.total && pending.iter().any(|work| work.needs.name == **name)
         };
         self.targets(departure).into_iter().find(is_blocked).map(|(name, _)| name.clone())
     }
 
-    /// A service that the drain has stopped, and that does not run elsewhere yet.
+    /// A service that the drain has stopped, and that does not work elsewhere yet as it did before.
     pub(super) fn missing_service(&self, departure: &Departure) -> Option<String> {
-        let is_missing = |(name, target): &(&String, u32)| self.instances(name).running < *target;
+        let is_missing = |(name, target): &(&String, Moved)| {
+            let instances = self.instances(name);
+            instances.running < target.total || instances.healthy < target.healthy
+        };
         self.targets(departure).into_iter().find(is_missing).map(|(name, _)| name.clone())
     }
 

@@ -199,7 +199,7 @@ impl<'a> Round<'a, '_> {
                         evidence.on_trial.insert(source);
                     }
                 }
-                Holder::Returning(at) if !self.is_rejected_on(needs, &self.members[at]) => {
+                Holder::Returning(at) if self.might_want_back(needs, at) => {
                     let taken = bin.take(needs, *left, &mut packing.spreads);
                     *left -= taken;
                     if taken > 0 {

@@ -395,7 +395,9 @@ impl<'a> Round<'a, '_> {
 
     fn follow_drain(&mut self, member: &Member<'_>, departure: &mut Departure) -> Step {
         let (address, kept_by) = (member.address(), member.kept_by(departure.overrides));
-        if !kept_by.is_empty() && member.machine.presence != Presence::Gone {
+        // Work that blocks is a failed move, which has to be remembered.
+        let is_failing = self.blocked_service(departure).is_some();
+        if !kept_by.is_empty() && !is_failing && member.machine.presence != Presence::Gone {
             return Step::Recall(format!("it has {}", some_of(&kept_by, " and ")));
         }
         let setback = self.setback(address);
@@ -410,7 +412,8 @@ impl<'a> Round<'a, '_> {
             }
             Progress::Done => {
                 if departure.work.as_ref().is_some_and(|work| !work.is_empty()) && !departure.is_forced() {
-                    self.state.failed_move = None;
+                    // One that has failed beside this move still stands.
+                    self.state.failed_move.take_if(|failed| failed.situation.is_none());
                 }
                 self.log(departure, "its work has left; deleting the machine".to_owned(), None);
                 Step::Enter(Stage::Deleting)
@@ -438,7 +441,8 @@ impl<'a> Round<'a, '_> {
         }
         let (has_begun, clearance, setback) =
             (has_begun_delete(member), self.clearance(departure), self.setback(address));
-        if !has_begun {
+        // Also a delete that was cut off goes on only if the node is still empty, since it may have joined meanwhile.
+        if !machine.busy && machine.presence != Presence::Gone {
             let kept_by = member.kept_by(departure.overrides);
             match member.node {
                 _ if !kept_by.is_empty() => {
@@ -453,7 +457,7 @@ impl<'a> Round<'a, '_> {
         }
         let is_working = member.node.is_some_and(|node| node.state == NodeState::Ready);
         let can_stay = !has_begun && (departure.why != Why::Broken || is_working);
-        let is_reachable = (has_begun || self.view.scheduler_error().is_none())
+        let is_reachable = (machine.presence == Presence::Gone || self.view.scheduler_error().is_none())
             && machine.presence != Presence::Disowned
             && !self.view.census.closed.contains_key(&machine.record.provider);
         if can_stay && setback.count >= TRIES {

@@ -16,9 +16,9 @@ const FORCED_DEADLINE: Duration = Duration::from_secs(900);
 const GRACE: u64 = 600;
 /// How long drained work may be blocked, since the scheduler's lists do not all change at once.
 const BLOCKED_GRACE: u64 = 3;
-/// How long moved work must have run, so that its old node is still there if it fails at once.
-const SETTLING: u64 = 10;
-/// After this, a drain that has only daemons left is sent again. A scheduler may miss the end of work that was
+/// How long moved work must have been seen to run, for the same reason.
+const SETTLING: u64 = 3;
+/// After this, a drain that has only what goes last left is sent again. A scheduler may miss the end of work that was
 /// stopping already when the drain began.
 const NUDGE: u64 = 5;
 
@@ -43,7 +43,9 @@ impl Clearance {
         // A drain that is sent again starts its deadline again, or takes over someone else's.
         let is_free = match node.drain.as_ref().filter(|drain| drain.state == DrainState::Running) {
             None => true,
-            Some(drain) if drain.tag.as_deref() == Some(tag) => node.is_idle(),
+            Some(drain) if drain.tag.as_deref() == Some(tag) => {
+                node.workloads.iter().all(|one| one.goes_last)
+            }
             Some(drain) => drain.tag.as_deref().is_some_and(|other| owner_of(other) == owner_of(tag)),
         };
         is_known && is_free && self.covers_pins(node)
@@ -174,7 +176,7 @@ impl Round<'_, '_> {
 
         let blocked = if departure.is_forced() { None } else { self.blocked_service(departure) };
         let patience = self.deadline(PinKind::Keep).unwrap_or_default().as_secs() + GRACE;
-        let left = node.workloads.iter().filter(|workload| workload.role != Role::Daemon).count();
+        let left = node.workloads.iter().filter(|workload| !workload.goes_last).count();
         let watch = self.watch(address, left);
         watch.blocked = blocked.as_ref().map(|_| watch.blocked.unwrap_or(now));
         if let (Some(name), Some(since)) = (blocked, watch.blocked)

@@ -1,13 +1,10 @@
 //! Whether work fits onto nodes, as far as that can be told from outside the scheduler.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    sync::Arc,
-};
+use std::{cmp::Reverse, collections::BTreeMap, fmt, sync::Arc};
 
-use drover_core::scheduler::{Capacity, Constraint, Host, Needs, Node, Reading, Room, Spread, Workload};
+use drover_core::scheduler::{
+    Capacity, Claim, Constraint, Host, Needs, Node, Reading, Room, Spread, Workload,
+};
 
 use super::template::Prospect;
 
@@ -73,9 +70,8 @@ impl<'a> Spreads<'a> {
 pub(super) struct Bin<'a> {
     host: &'a dyn Host,
     free: Capacity,
-    /// The CPU that goes with one core.
-    core_speed: u64,
-    claims: BTreeSet<&'a str>,
+    /// How many hold each claim.
+    claims: BTreeMap<&'a str, u64>,
     /// The instances that have been put here, by their spread's group and attribute. They count where the attribute's
     /// value is not known.
     own_spreads: BTreeMap<(&'a str, &'a str), u32>,
@@ -83,13 +79,7 @@ pub(super) struct Bin<'a> {
 
 impl<'a> Bin<'a> {
     fn empty(host: &'a dyn Host, capacity: &Capacity) -> Self {
-        Self {
-            host,
-            free: capacity.clone(),
-            core_speed: capacity.room.cpu.checked_div(capacity.cores).unwrap_or(0),
-            claims: BTreeSet::new(),
-            own_spreads: BTreeMap::new(),
-        }
+        Self { host, free: capacity.clone(), claims: BTreeMap::new(), own_spreads: BTreeMap::new() }
     }
 
     fn with(node: &'a Node, workloads: impl Iterator<Item = &'a Workload>) -> Self {
@@ -126,7 +116,7 @@ impl<'a> Bin<'a> {
         self.free.room
     }
 
-    fn occupy(&mut self, room: Room, rest: &Capacity, claims: &'a [String]) {
+    fn occupy(&mut self, room: Room, rest: &Capacity, claims: &'a [Claim]) {
         self.free.room = self.free.room.less(room);
         self.free.cores = self.free.cores.saturating_sub(rest.cores);
         for (name, amount) in &rest.others {
@@ -134,11 +124,13 @@ impl<'a> Bin<'a> {
                 *free = free.saturating_sub(*amount);
             }
         }
-        self.claims.extend(claims.iter().map(String::as_str));
+        for claim in claims {
+            *self.claims.entry(&claim.what).or_default() += 1;
+        }
     }
 
     fn room_for(&self, request: &Capacity) -> Room {
-        request.room + Room::new(request.cores.saturating_mul(self.core_speed), 0)
+        request.room + Room::new(request.cores.saturating_mul(self.free.core_speed), 0)
     }
 
     /// Whether its host meets the constraints of `needs`, however full it is.
@@ -170,8 +162,11 @@ impl<'a> Bin<'a> {
         {
             return Err(Misfit::Amount { what, needed, free });
         }
-        if let Some(claim) = needs.claims.iter().find(|claim| self.claims.contains(claim.as_str())) {
-            return Err(Misfit::Claim(claim));
+        for claim in &needs.claims {
+            let copies = claim.counted_by.as_ref().and_then(|name| self.free.others.get(name));
+            if self.claims.get(claim.what.as_str()).is_some_and(|held| held >= copies.unwrap_or(&1)) {
+                return Err(Misfit::Claim(&claim.what));
+            }
         }
         let mut fit = Fit::Certain;
         for spread in &needs.spreads {
@@ -242,8 +237,7 @@ impl<'a> Remainder<'a> {
         Self { refuges: refuges.collect(), spreads: Spreads::of(nodes) }
     }
 
-    /// The position of a node other than `origin` that takes `needs`. Data that follows its work is lost if the work
-    /// blocks, so such work moves only where it is sure to fit.
+    /// The position of a node other than `origin` that takes `needs`.
     fn find(&self, needs: &'a Needs, origin: &Node, spreads: &Spreads<'a>) -> Result<usize, String> {
         // One that suits it and is full says more than one that was never in question.
         let (mut full, mut unsuited) = (None, None);
@@ -251,11 +245,11 @@ impl<'a> Remainder<'a> {
             if refuge.is_gone || refuge.node.id == origin.id {
                 continue;
             }
-            match refuge.bin.check(needs, spreads) {
-                Ok(fit) if fit == Fit::Certain || !needs.carries_data => return Ok(at),
-                Ok(_) => {
-                    return Err("only the scheduler can judge its constraints, and it has data".to_owned());
-                }
+            // A second copy of a claim is not as good as the first: a port would move to another sort of address.
+            let held = needs.claims.iter().find(|claim| refuge.bin.claims.contains_key(claim.what.as_str()));
+            let fit = refuge.bin.check(needs, spreads);
+            match fit.and_then(|fit| held.map_or(Ok(fit), |claim| Err(Misfit::Claim(&claim.what)))) {
+                Ok(_) => return Ok(at),
                 Err(misfit @ Misfit::Constraint(_)) => unsuited = unsuited.or(Some((refuge.node, misfit))),
                 Err(misfit) => full = full.or(Some((refuge.node, misfit))),
             }
@@ -263,6 +257,21 @@ impl<'a> Remainder<'a> {
         Err(match full.or(unsuited) {
             Some((node, misfit)) => format!("on {} it needs {misfit}", node.name),
             None => "no other node takes work".to_owned(),
+        })
+    }
+
+    /// Whether the instance at `at` among those `moving` from `origin` has a place wherever the scheduler puts the others.
+    fn is_safe(&self, moving: &[&'a Needs], at: usize, origin: &'a Node) -> bool {
+        let mut spreads = self.spreads.clone();
+        spreads.change(moving[at], origin, -1);
+        self.refuges.iter().filter(|refuge| !refuge.is_gone && refuge.node.id != origin.id).any(|refuge| {
+            let mut bin = refuge.bin.clone();
+            for (position, other) in moving.iter().enumerate() {
+                if position != at && refuge.bin.check(other, &Spreads::default()).is_ok() {
+                    bin.put(other, &mut Spreads::default());
+                }
+            }
+            bin.check(moving[at], &spreads).is_ok_and(|fit| fit == Fit::Certain)
         })
     }
 
@@ -274,10 +283,16 @@ impl<'a> Remainder<'a> {
         if let Some(at) = own {
             moving.extend(&self.refuges[at].guests);
         }
-        // The scheduler may move them in any order, so what has data must fit even if it comes last.
-        moving.sort_by_key(|needs| {
-            (needs.carries_data, Reverse((needs.request.room.memory, needs.request.room.cpu)))
-        });
+        moving.sort_by_key(|needs| Reverse((needs.request.room.memory, needs.request.room.cpu)));
+        // Data that follows its work is lost if the work blocks, and no backstop can undo that.
+        if let Some(at) =
+            (0..moving.len()).find(|at| moving[*at].carries_data && !self.is_safe(&moving, *at, node))
+        {
+            return Err((
+                &moving[at].name,
+                "it has data, and no node is sure to have room for it".to_owned(),
+            ));
+        }
         let mut spreads = self.spreads.clone();
         let mut before: BTreeMap<usize, Refuge<'a>> = BTreeMap::new();
         for needs in moving {

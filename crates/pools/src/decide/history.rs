@@ -21,26 +21,46 @@ fn run_timers<'a>(timers: &mut BTreeMap<Address, u64>, current: impl Iterator<It
     *timers = current.map(|address| (address.clone(), timers.get(address).copied().unwrap_or(now))).collect();
 }
 
-/// Keeps the pins in `history` as they were when `node` last answered, for as long as their work is wanted.
-fn remember_pins(history: &mut History, node: &Node, cluster: &Cluster) {
+/// Keeps in `history` the data that is on `node`, also once the scheduler no longer shows it there. `is_short` says
+/// whether a service lacks instances.
+fn remember_pins(history: &mut History, node: &Node, cluster: &Cluster, is_short: impl Fn(&str) -> bool) {
     history.pins.retain(|pin| pin.work.as_ref().is_none_or(|work| cluster.wants(work)));
-    if node.state != NodeState::Ready {
+    let mut shown: Vec<Pin> = node.pins.iter().filter(|pin| pin.kind > PinKind::Batch).cloned().collect();
+    if node.state == NodeState::Ready {
+        history.pins.retain(|pin| {
+            let Some(work) = pin.work.as_ref().filter(|_| !shown.contains(pin)) else { return false };
+            // Work that was cut off has been sent elsewhere without its data. Work that has failed is yet to be back.
+            (history.is_stranded && pin.kind == PinKind::Volume)
+                || (pin.kind < PinKind::Keep && is_short(work))
+        });
+        history.is_stranded &= !history.pins.is_empty();
+        history.carriers.retain(|work| is_short(work));
+        history
+            .carriers
+            .extend(node.services().filter(|one| one.needs.carries_data).map(|one| one.needs.name.clone()));
+    } else {
+        shown.retain(|pin| pin.work.is_some());
         if history.joined.is_none() && node.state != NodeState::Starting && node.has_local_volumes {
-            history.pins = vec![doubt("local volumes, and its node was silent before their use was seen")];
+            shown.push(doubt("local volumes, and its node was silent before their use was seen"));
         }
-        for pin in node.pins.iter().filter(|pin| pin.kind > PinKind::Batch && pin.work.is_some()) {
-            if !history.pins.contains(pin) {
-                history.pins.push(pin.clone());
-            }
-        }
-        history.is_stranded = !history.pins.is_empty();
-        return;
+        history.is_stranded = !history.pins.is_empty() || !shown.is_empty();
     }
-    // The scheduler has sent the work of a node that was down elsewhere, and its data is still here.
-    let is_stranded = history.is_stranded;
-    history.pins.retain(|pin| is_stranded && pin.kind == PinKind::Volume && !node.pins.contains(pin));
-    history.is_stranded = !history.pins.is_empty();
-    history.pins.extend(node.pins.iter().filter(|pin| pin.kind > PinKind::Batch).cloned());
+    for pin in shown {
+        if !history.pins.contains(&pin) {
+            history.pins.push(pin);
+        }
+    }
+}
+
+/// The disks that would have followed their work from `node`, had that not ended with no successor yet.
+fn abandoned_disks(history: &History, node: &Node) -> Vec<Pin> {
+    let has_left = |work: &&String| node.workloads.iter().all(|workload| workload.needs.name != **work);
+    let pin = |work: &String| Pin {
+        kind: PinKind::Disk,
+        what: format!("the disk of {work}, which is short of an instance"),
+        work: Some(work.clone()),
+    };
+    history.carriers.iter().filter(has_left).map(pin).collect()
 }
 
 impl<'a> Round<'a, '_> {
@@ -67,8 +87,22 @@ impl<'a> Round<'a, '_> {
         }
     }
 
+    /// Of the services that have had data on the member at `address`, those that lack instances.
+    fn short_services(&self, address: &Address) -> BTreeSet<String> {
+        let (Some(history), Some(cluster)) = (self.state.members.get(address), self.view.known_cluster())
+        else {
+            return BTreeSet::new();
+        };
+        let works = history.pins.iter().filter_map(|pin| pin.work.as_ref()).chain(&history.carriers);
+        let is_short = |work: &&String| {
+            cluster.services.get(*work).is_some_and(|service| self.instances(work).live < service.count)
+        };
+        works.filter(is_short).cloned().collect()
+    }
+
     /// Returns whether the member at `at` is one that the pool ordered, and has joined just now.
     fn note_member(&mut self, at: usize) -> bool {
+        let short = self.short_services(self.members[at].address());
         let (member, view) = (&mut self.members[at], self.view);
         let ordered_after =
             if member.machine.claim == Claim::Recorded { self.state.newest_node } else { None };
@@ -76,7 +110,7 @@ impl<'a> Round<'a, '_> {
         let history = history.or_insert_with(|| History { ordered_after, ..History::default() });
         if let (Some(node), Some(cluster)) = (member.node, view.known_cluster()) {
             history.node = Some(node.id.clone());
-            remember_pins(history, node, cluster);
+            remember_pins(history, node, cluster, |work| short.contains(work));
         }
         let is_up = match member.node {
             Some(node) => node.state == NodeState::Ready && member.machine.presence != Presence::Stopped,
@@ -168,18 +202,15 @@ impl<'a> Round<'a, '_> {
         ));
     }
 
-    /// The live nodes that belong to no pool, if any member lacks one.
+    /// The nodes that belong to no pool, if any member lacks one.
     fn strangers(&self) -> Vec<&'a Node> {
         if self.members.iter().all(|member| member.has_joined || member.node.is_some()) {
             return Vec::new();
         }
         let own: BTreeSet<&str> =
             self.members.iter().filter_map(|member| Some(member.node?.id.as_str())).collect();
-        let is_stranger = |node: &&Node| {
-            node.state != NodeState::Down
-                && !own.contains(node.id.as_str())
-                && !self.view.neighbours.nodes.contains(&node.id)
-        };
+        let is_stranger =
+            |node: &&Node| !own.contains(node.id.as_str()) && !self.view.neighbours.nodes.contains(&node.id);
         self.view.nodes().iter().filter(is_stranger).collect()
     }
 
@@ -194,7 +225,8 @@ impl<'a> Round<'a, '_> {
         let is_another_machine = names.iter().any(|name| self.view.census.names.contains(name));
         let is_like_ours =
             scheduling.attributes.iter().all(|(name, value)| node.attribute(name) == Some(value));
-        names.contains(&member.name().to_ascii_lowercase()) || (is_like_ours && !is_another_machine)
+        names.contains(&member.name().to_ascii_lowercase())
+            || (is_like_ours && !is_another_machine && node.state != NodeState::Down)
     }
 
     /// What may be running on `member` out of the scheduler's sight.
@@ -202,7 +234,7 @@ impl<'a> Round<'a, '_> {
         let is_running = member.machine.presence == Presence::Running;
         match (member.node, history.ordered_after) {
             _ if self.view.known_cluster().is_none() => None,
-            (None, _) if is_running && member.has_joined => {
+            (None, _) if member.has_joined => {
                 Some("work that cannot be seen, since it had joined and no node matches it now".to_owned())
             }
             _ if history.fell_with_most => {
@@ -214,9 +246,10 @@ impl<'a> Round<'a, '_> {
             (None, None) if is_running => {
                 Some("no node, and may have had one before this store watched it".to_owned())
             }
-            (None, Some(after)) if is_running => {
-                let node = strangers.iter().find(|node| self.may_be_node_of(node, member, after))?;
-                Some(format!("no node by `node_attribute`, though the node {} may be its own", node.name))
+            (None, after) if is_running || member.machine.presence == Presence::Stopped => {
+                let node =
+                    strangers.iter().find(|node| self.may_be_node_of(node, member, after.unwrap_or(0)))?;
+                Some(format!("no node by `node_attribute`, but the node {} may be its own", node.name))
             }
             _ => None,
         }
@@ -233,6 +266,9 @@ impl<'a> Round<'a, '_> {
             if !pins.contains(pin) && self.view.scheduling().is_some() {
                 pins.push(pin.clone());
             }
+        }
+        if let Some(node) = self.members[at].node.filter(|node| node.state == NodeState::Ready) {
+            pins.extend(abandoned_disks(history, node));
         }
         if self.view.pool.external.is_none() {
             pins.extend(self.unseen_work(&self.members[at], history, strangers).map(doubt));

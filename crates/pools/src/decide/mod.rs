@@ -169,6 +169,7 @@ struct Instances {
     /// Those that have not been told to stop.
     live: u32,
     running: u32,
+    healthy: u32,
 }
 
 struct Round<'a, 'b> {
@@ -266,6 +267,7 @@ impl<'a, 'b> Round<'a, 'b> {
                 let instances = all.entry(&workload.needs.name).or_default();
                 instances.live += 1;
                 instances.running += u32::from(workload.state == WorkloadState::Running);
+                instances.healthy += u32::from(workload.is_healthy);
             }
             all
         });
@@ -331,7 +333,7 @@ impl<'a, 'b> Round<'a, 'b> {
         self.repair();
         let follows_work =
             self.view.automatic && self.is_autoscaled() && self.view.scheduler_error().is_none();
-        if follows_work && !self.state.manual && self.outdated() == 0 {
+        if follows_work && !self.state.manual && self.outdated() + self.misplaced() == 0 {
             // An order that failed is made again only if the work still calls for it.
             self.state.size = (self.active() - self.replacements_under_way()) as u32;
         }

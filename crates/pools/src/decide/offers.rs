@@ -68,6 +68,15 @@ impl Round<'_, '_> {
         ));
     }
 
+    /// Whether the work might land on the member at `at` if its drain were called off. Work that was blocked before the
+    /// drain began has had its chance there.
+    pub(super) fn might_want_back(&self, needs: &Needs, at: usize) -> bool {
+        let member = &self.members[at];
+        let began = self.state.departures.get(member.address()).map(|departure| departure.began);
+        let is_new = self.state.blocked_since.get(&needs.shape).copied() >= began;
+        (is_new || self.is_being_restored(member)) && !self.is_rejected_on(needs, member)
+    }
+
     /// Whether `member` joined while the work was waiting, and so was a trial of its template.
     pub(super) fn is_trial_for(&self, needs: &Needs, member: &Member<'_>) -> bool {
         let joined = self.state.members.get(member.address()).and_then(|history| history.joined);

@@ -78,7 +78,11 @@ impl<'a> Round<'a, '_> {
         matches!(machine.presence, Presence::Running | Presence::Stopped)
             && machine.claim == Claim::Recorded
             && !machine.busy
-            && machine.record.unfinished.as_ref().is_none_or(|left| left.action == Action::Update)
+            && machine
+                .record
+                .unfinished
+                .as_ref()
+                .is_none_or(|left| matches!(left.action, Action::Update | Action::Delete))
             && !is_someone_elses
             && !workloads.any(|workload| Some(&*workload.id) == self.view.own_workload)
             && !self.state.departures.contains_key(member.address())
@@ -159,6 +163,21 @@ impl<'a> Round<'a, '_> {
             && let Some(cause) = self.failed_move()
         {
             return Err(cause);
+        }
+        // With no deadline, a drain would wait for ever for such a service.
+        if let Some(cluster) = self.view.known_cluster()
+            && self.view.scheduling().is_some_and(|scheduling| scheduling.drain_deadline.is_none())
+        {
+            for name in node.services().map(|workload| &workload.needs.name) {
+                let (live, quorum) =
+                    (self.instances(name).live, cluster.services.get(name).map_or(0, |one| one.quorum));
+                if live < quorum {
+                    let (host, scheduler) = (member.name(), self.view.scheduler());
+                    return Err(format!(
+                        "{name} on {host} has {live} instances, and {scheduler} moves none with fewer than {quorum}"
+                    ));
+                }
+            }
         }
         rest.remove(node)
             .map_err(|(work, cause)| format!("{work} on {} would fit nowhere else: {cause}", member.name()))

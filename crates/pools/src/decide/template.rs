@@ -67,6 +67,7 @@ fn first_sight(member: &Member<'_>, node: &Node, is_firsthand: bool) -> Profile 
 fn widen(capacity: &mut Capacity, other: &Capacity) {
     capacity.room = capacity.room.max(other.room);
     capacity.cores = capacity.cores.max(other.cores);
+    capacity.core_speed = capacity.core_speed.max(other.core_speed);
     for (name, amount) in &other.others {
         if capacity.others.get(name).is_none_or(|known| known < amount) {
             capacity.others.insert(name.clone(), *amount);

@@ -197,9 +197,10 @@ impl Tender {
         }
         let Some(cluster) = feed.current() else { return Ok(()) };
         let pending = pending.get_or_insert_with(|| {
-            let mut pending = cluster.as_ref().map(|cluster| cluster.pending.clone()).unwrap_or_default();
+            let Ok(cluster) = &cluster else { return Vec::new() };
+            let mut pending = cluster.pending.clone();
             for other in all {
-                withhold_moving_work(&other.state, &mut pending);
+                withhold_moving_work(&other.state, cluster, &mut pending);
             }
             pending
         });

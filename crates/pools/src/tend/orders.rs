@@ -2,7 +2,7 @@
 
 use drover_actors::{Desk, Errand};
 use drover_core::{
-    Action, Address, ErrorClass, Lookup, ProviderError, Record,
+    Address, ErrorClass, Lookup, ProviderError, Record,
     ownership::Claim,
     scheduler::{Capacity, Node, NodeOrder, Room},
 };
@@ -146,6 +146,7 @@ impl Dispatch<'_> {
             let guess = |(cores, memory)| Capacity {
                 room: Room::new(cores * MHZ, memory),
                 cores,
+                core_speed: MHZ,
                 ..Capacity::default()
             };
             Outcome::Measured(at, digest, size.await.map(guess).map_err(|error| desk.scrub(error)))
@@ -185,8 +186,8 @@ impl Dispatch<'_> {
     fn delete(&self, member: Address, node: Option<String>, clearance: Clearance) -> Option<Task> {
         let (desk, machine, record) =
             (self.desk.clone(), self.machine(&member)?.clone(), self.record(&member)?);
-        let has_begun = machine.record.is_amid(Action::Delete) || machine.presence == Presence::Gone;
-        let (Some(scheduling), false) = (self.pool.scheduling.clone(), has_begun) else {
+        let is_gone = machine.presence == Presence::Gone;
+        let (Some(scheduling), false) = (self.pool.scheduling.clone(), is_gone) else {
             return self.errand(Errand::Delete, member);
         };
         let delete = async move {

@@ -33,6 +33,8 @@ pub(crate) struct Region {
     index: u64,
     /// The index at which the scheduler last ran, and when a timer next gives it something to do.
     scheduled: (u64, Option<Instant>),
+    /// What picks among the nodes that hold some work, as Nomad's scores do. Without it the first one gets it.
+    lottery: Option<fastrand::Rng>,
     /// Whether the token may read no namespace.
     blind: bool,
 }
@@ -113,6 +115,9 @@ enum Command {
     Plugin {
         id: String,
         reply: Value,
+    },
+    Lottery {
+        seed: u64,
     },
     Blind {
         on: bool,
@@ -201,6 +206,7 @@ impl Api for Region {
                 self.plugins.retain(|_, reply| !reply.is_null());
                 return Ok(());
             }
+            Command::Lottery { seed } => self.lottery = Some(fastrand::Rng::with_seed(seed)),
             Command::Blind { on } => self.blind = on,
         }
         self.index += 1;

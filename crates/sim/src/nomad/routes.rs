@@ -15,6 +15,7 @@ fn allocation(one: &Allocation) -> Value {
         "ID": one.id, "Name": format!("{}.main[{}]", one.job.id, one.index), "NodeID": one.node, "Namespace": "default",
         "JobID": one.job.id, "JobType": one.job.r#type, "JobVersion": one.job.version, "TaskGroup": "main",
         "ClientStatus": if one.is_running { "running" } else { "pending" },
+        "DeploymentStatus": one.is_running.then(|| json!({"Healthy": true})),
         "DesiredStatus": if one.ends.is_some() { "stop" } else { "run" },
         "AllocatedResources": {"Tasks": {"task": task}, "Shared": {"DiskMB": one.job.disk}},
     })

@@ -1,4 +1,4 @@
-//! Places work on the first node that holds it, starts it and stops it.
+//! Places work on a node that holds it, starts it and stops it.
 
 use std::time::Duration;
 
@@ -79,10 +79,12 @@ impl Region {
         previous: Option<(String, String)>,
         now: Instant,
     ) -> bool {
-        let Some(node) = self.nodes.iter().find(|node| self.holds(node, job)).map(|node| node.id.clone())
-        else {
-            return false;
-        };
+        let feasible = self.nodes.iter().filter(|node| self.holds(node, job));
+        let mut feasible: Vec<String> = feasible.map(|node| node.id.clone()).collect();
+        if let Some(lottery) = &mut self.lottery {
+            lottery.shuffle(&mut feasible);
+        }
+        let Some(node) = feasible.into_iter().next() else { return false };
         let (id, is_running) = (self.next_id(), previous.is_none());
         let starts = is_running.then_some(now);
         self.allocations.push(Allocation {

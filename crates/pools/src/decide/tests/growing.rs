@@ -30,7 +30,7 @@ fn it_orders_all_for_what_is_certain_one_for_what_is_not_and_none_for_what_canno
     for (work, expected, cause) in [
         (needs("web", 3000), 4, ""),
         (needs("web", 1900), 2, ""),
-        (Needs { claims: vec!["port 80".to_owned()], ..needs("web", 10) }, 4, ""),
+        (Needs { claims: vec![port(80)], ..needs("web", 10) }, 4, ""),
         (cores(1), 2, ""),
         (needing("rack", Some("a")), 4, ""),
         (needing("gpu", None), 1, "one machine is tried before the rest"),
@@ -43,6 +43,13 @@ fn it_orders_all_for_what_is_certain_one_for_what_is_not_and_none_for_what_canno
         assert_eq!(bench.next_writes(20), creates(0, expected), "{cause}");
         bench.assert_said(cause);
     }
+}
+
+#[test]
+fn a_node_with_two_addresses_has_each_port_twice() {
+    let mut bench = seen(|bench| bench.node(0).capacity.others.extend([("addresses".to_owned(), 2)]));
+    bench.block(4, Needs { claims: vec![port(80)], ..needs("web", 10) });
+    assert_eq!(bench.next_writes(20), creates(0, 2));
 }
 
 #[test]

@@ -44,12 +44,21 @@ impl Constraint for Equals {
 }
 
 fn capacity(memory: u64, disk: u64) -> Capacity {
-    Capacity { room: Room::new(4000, memory), cores: 2, others: [("MiB of disk".to_owned(), disk)].into() }
+    Capacity {
+        room: Room::new(4000, memory),
+        cores: 2,
+        core_speed: 2000,
+        others: [("MiB of disk".to_owned(), disk)].into(),
+    }
 }
 
 fn needs(name: &str, memory: u64) -> Needs {
     let request = Capacity { room: Room::new(100, memory), ..Capacity::default() };
     Needs { name: name.to_owned(), shape: name.to_owned(), request, ..Needs::default() }
+}
+
+fn port(number: u8) -> drover_core::scheduler::Claim {
+    drover_core::scheduler::Claim { what: format!("port {number}"), counted_by: Some("addresses".to_owned()) }
 }
 
 fn pin(kind: PinKind) -> Pin {
@@ -143,7 +152,7 @@ impl Bench {
 
     /// Puts one more instance of a service on the node at `at`.
     fn place(&mut self, at: usize, needs: Needs) {
-        let service = Service { count: 0, shape: needs.shape.clone() };
+        let service = Service { count: 0, quorum: 1, shape: needs.shape.clone() };
         self.cluster.services.entry(needs.name.clone()).or_insert(service).count += 1;
         let (usage, claims) = (needs.request.clone(), needs.claims.clone());
         let workload =
@@ -179,7 +188,7 @@ impl Bench {
             now: self.now,
         };
         let mut pending = self.cluster.pending.clone();
-        withhold_moving_work(&self.state, &mut pending);
+        withhold_moving_work(&self.state, &self.cluster, &mut pending);
         let (decision, _) = decide(view, &mut self.state, &mut self.memory, &mut pending);
         for order in &decision.orders {
             match order {

@@ -46,8 +46,8 @@ fn sketch() -> impl Strategy<Value = Sketch> {
     )
 }
 
-fn needs_of(name: String, (memory, port): Work) -> Needs {
-    Needs { claims: port.map(|port| format!("port {port}")).into_iter().collect(), ..needs(&name, memory) }
+fn needs_of(name: String, (memory, number): Work) -> Needs {
+    Needs { claims: number.map(port).into_iter().collect(), ..needs(&name, memory) }
 }
 
 fn bench(sketches: &[Sketch], fields: Value) -> Bench {

@@ -15,6 +15,7 @@ fn each_pin_gives_way_only_to_whoever_may_end_it() {
     // What goes out for the one member, by the pool itself, by `scale`, by force, in a roll, and in one with a deadline.
     for (kind, expected) in [
         (PinKind::Transfer, ["drain m0", "drain m0", "drain m0 by 900", "drain m0", "drain m0 by 30"]),
+        (PinKind::Deployment, ["", "", "drain m0 by 900", "cordon m0", "drain m0 by 30"]),
         (PinKind::Batch, ["", "", "drain m0 by 900", "cordon m0", "drain m0 by 30"]),
         (PinKind::Disk, ["", "", "drain m0 by 900", "cordon m0", "cordon m0"]),
         (PinKind::Volume, ["", "", "drain m0 by 900", "cordon m0", "cordon m0"]),
@@ -65,7 +66,7 @@ fn work_that_cannot_share_a_node_keeps_both() {
         (with(|needs| needs.request.room.memory = 2500), "2500 MiB of memory, with 1500 free"),
         (with(|needs| needs.request.cores = 2), "2 cores, with 0 free"),
         (with(|needs| needs.request.others = capacity(0, 6000).others), "6000 MiB of disk, with 4000 free"),
-        (with(|needs| needs.claims.push("port 80".to_owned())), "port 80"),
+        (with(|needs| needs.claims.push(port(80))), "port 80"),
         (with(|needs| needs.constraints.push(Arc::new(Equals("rack", Some("c"))))), "the right rack"),
         (
             with(|needs| {
@@ -77,6 +78,7 @@ fn work_that_cannot_share_a_node_keeps_both() {
         let mut bench = two_nodes(work.clone(), work);
         bench.set(0, "rack", "a", Scope::Label);
         bench.set(1, "rack", "b", Scope::Label);
+        bench.node(0).capacity.others.insert("addresses".to_owned(), 2);
         assert_eq!(bench.next_writes(200), NOTHING, "{cause}");
         bench.scale(1, false);
         assert_eq!(bench.next_writes(5), NOTHING, "{cause}");
@@ -91,6 +93,64 @@ fn work_with_data_moves_only_where_it_is_sure_to_fit() {
             Needs { carries_data, constraints: vec![Arc::new(Equals("gpu", None))], ..needs("web", 100) };
         assert_eq!(two_nodes(work.clone(), work).next_writes(200), expected);
     }
+}
+
+#[test]
+fn work_with_data_must_have_a_place_wherever_the_rest_of_its_node_lands() {
+    for (carries_data, expected) in [(false, &["drain m2"][..]), (true, &[])] {
+        let mut bench = Bench::new(json!({}), json!({}), 3);
+        for (at, memory) in [(0, 3000), (1, 2000)] {
+            bench.place(at, needs("fixed", memory));
+            bench.node(at).pins.push(pin(PinKind::Keep));
+        }
+        bench.place(2, needs("small", 1000));
+        bench.place(2, Needs { carries_data, ..needs("queue", 2000) });
+        assert_eq!(bench.next_writes(200), expected);
+    }
+}
+
+#[test]
+fn data_keeps_its_node_while_its_work_waits_to_be_started_again() {
+    for kind in [Some(PinKind::Volume), Some(PinKind::Disk), None] {
+        let mut bench = Bench::new(json!({}), json!({}), 1);
+        bench.place(0, Needs { carries_data: kind.is_none(), ..needs("db", 100) });
+        bench.node(0).pins.extend(kind.map(|kind| Pin { work: Some("db".to_owned()), ..pin(kind) }));
+        bench.round();
+        bench.node(0).workloads.clear();
+        bench.node(0).pins.clear();
+        assert_eq!(bench.next_writes(4000), NOTHING, "{kind:?}");
+        bench.cluster.services.clear();
+        assert_eq!(bench.next_writes(200), ["drain m0"], "{kind:?}");
+    }
+}
+
+#[test]
+fn a_service_that_the_scheduler_would_not_move_is_not_drained() {
+    let mut bench = two_nodes(needs("web", 100), needs("web", 100));
+    bench.cluster.services.insert("web".to_owned(), Service { count: 3, quorum: 3, ..Service::default() });
+    bench.scale(1, false);
+    assert_eq!(bench.next_writes(200), NOTHING);
+    bench.assert_said("moves none with fewer than 3");
+}
+
+#[test]
+fn a_source_above_its_max_costs_one_new_machine_at_a_time() {
+    let mut bench = two_nodes(needs("web", 3000), needs("web", 3000));
+    bench.pool.sources[0].max = Some(1);
+    assert_eq!(bench.next_writes(5), ["create 1"]);
+    bench.add_machine(1);
+    assert_eq!(bench.next_writes(100), NOTHING);
+}
+
+#[test]
+fn a_delete_that_was_cut_off_does_not_go_on_under_a_node_that_has_joined_since() {
+    let mut bench = Bench::new(json!({"min": 1}), json!({}), 0);
+    bench.add_machine(0);
+    assert_eq!(bench.next_writes(700), ["delete m0"]);
+    bench.census.machines[0].record.unfinished =
+        Some(drover_core::Unfinished::new(drover_core::Action::Delete, None, Vec::new()));
+    bench.join(0);
+    assert_eq!(bench.next_writes(700), NOTHING);
 }
 
 #[test]
@@ -110,12 +170,16 @@ fn an_only_instance_moves_only_if_no_other_node_can_go() {
 #[test]
 fn a_machine_goes_only_once_its_work_runs_and_its_data_has_arrived() {
     let mut bench = two_nodes(needs("web", 900), needs("db", 100));
+    bench.node(1).workloads[0].is_healthy = true;
     assert_eq!(bench.next_writes(200), ["drain m1"]);
     let mut moved = bench.complete_drain(1).remove(0);
     moved.state = WorkloadState::Starting;
+    moved.is_healthy = false;
     bench.node(0).workloads.push(moved);
     assert_eq!(bench.next_writes(100), NOTHING);
     bench.node(0).workloads[1].state = WorkloadState::Running;
+    assert_eq!(bench.next_writes(100), NOTHING);
+    bench.node(0).workloads[1].is_healthy = true;
     bench.node(1).pins.push(pin(PinKind::Transfer));
     assert_eq!(bench.next_writes(100), NOTHING);
     bench.node(1).pins.clear();
@@ -124,7 +188,7 @@ fn a_machine_goes_only_once_its_work_runs_and_its_data_has_arrived() {
 
 #[test]
 fn blocked_work_gets_its_node_back_and_is_left_alone_until_something_changes() {
-    let mut bench = two_nodes(needs("web", 900), needs("db", 100));
+    let mut bench = two_nodes(needs("web", 900), Needs { carries_data: true, ..needs("db", 100) });
     assert_eq!(bench.next_writes(200), ["drain m1"]);
     let moved = bench.complete_drain(1);
     bench.block(1, needs("db", 100));

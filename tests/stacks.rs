@@ -407,7 +407,7 @@ fn a_plan_says_that_ending_backups_deletes_them() {
     simulate(async |world| {
         world.apply(&stack(&[server("web", "backups: true", "")])).await;
         assert_has(
-            &world.plan(&stack(&[server("web", "", "")])).await.destructive().next().unwrap().loss(),
+            world.plan(&stack(&[server("web", "", "")])).await.destructive().next().unwrap().loss(),
             "deletes the backups",
         );
     });

@@ -106,6 +106,30 @@ fn a_roll_that_has_waited_makes_room_again_if_other_work_has_taken_it() {
 }
 
 #[test]
+fn data_stays_when_an_update_moves_its_work_off_the_node_that_a_roll_has_closed() {
+    simulate(async |world| {
+        let manifest = stake_out(world, Some(json!({"volume": "pg"})), json!({})).await;
+        let changed = manifest.replace("cx23", "cx33").replace("cooldown: 1m", "min: 1");
+        let _rolling = world.engine.apply(&world.plan(&changed).await).unwrap();
+        world.until(100, |world| world.nodes()[0]["eligible"] == false).await;
+        world.job("it", 1, json!({"volume": "pg", "memory": 2000}));
+        pass(200).await;
+        assert_has(&world.pool().await.waiting[0], "host volume pg, though that work does not run there now");
+        world.job("it", 0, json!({}));
+        world.until(30, |world| world.spread() == (0, 1)).await;
+    });
+}
+
+#[test]
+fn a_destroy_names_the_work_that_it_ends() {
+    simulate(async |world| {
+        let manifest = stake_out(world, Some(json!({"type": "batch", "runs": 100})), json!({})).await;
+        world.destroy(&manifest).await;
+        assert_has(json!(world.events), "the batch work default/it/main on workers-");
+    });
+}
+
+#[test]
 fn a_deadline_that_is_written_ends_batch_work_in_a_roll_and_the_plan_and_the_event_say_so() {
     simulate(async |world| {
         world.cluster();

@@ -271,6 +271,10 @@ impl Region {
             }
         }
 
+        let recurring =
+            listed.jobs.values().filter(|row| !row.stop && (row.periodic || row.parameterized_job));
+        cluster.recurring = recurring.map(|row| format!("{}/{}", row.namespace, row.id)).collect();
+
         let mut awaits_volume = false;
         for (key, job) in jobs.iter().filter(|(_, job)| !job.is_stopped) {
             for group in job.groups.values().filter(|group| group.count > 0) {

@@ -282,6 +282,10 @@ pub(crate) struct JobRow {
     pub(crate) r#type: String,
     pub(crate) stop: bool,
     pub(crate) job_modify_index: u64,
+    #[serde(default)]
+    pub(crate) periodic: bool,
+    #[serde(default)]
+    pub(crate) parameterized_job: bool,
     #[serde(default, deserialize_with = "nullable")]
     pub(crate) job_summary: JobSummary,
 }

@@ -94,6 +94,11 @@ impl PoolKind {
         let can_leave = verdict.sized || verdict.stuck.is_some() || self.shared.desk().is_supervisor();
         let outcome = match (verdict.stuck, verdict.shortfall) {
             _ if can_leave && resource.incomplete.is_none() => Ok(Next::Done),
+            (Some(cause), _) if resource.private["fate"] == json!(Fate::Delete) => {
+                Err(ProviderError::rejected(format!(
+                    "{cause}. A supervisor goes on deleting the pool when it can; apply the pool again to call that off"
+                )))
+            }
             (Some(cause), _) => Err(ProviderError::rejected(cause)),
             (None, Some(shortfall)) if verdict.settled => Err(ProviderError::rejected(format!(
                 "it has nothing left to do, though {shortfall}; `drover pools` shows its machines"

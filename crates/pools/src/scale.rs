@@ -7,7 +7,7 @@ use drover_core::{Address, text::suggest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{MemberStatus, Phase, PoolStatus, now, spec::Pool, state::State};
+use crate::{MemberStatus, Phase, PoolStatus, decide::PROTECTION, now, spec::Pool, state::State};
 
 /// A request to resize, pause or resume a pool.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -70,6 +70,15 @@ impl Scale {
         let mut left = status.map_or(0, |status| status.machines.min(status.size));
         for wanted in &self.remove {
             let member = find_member(id, members, wanted.trim())?;
+            // Protection is read afresh later. For the rest, no new machine is to be bought first in vain.
+            if let Some(cause) = member.kept_by.iter().find(|cause| *cause != PROTECTION)
+                && !self.force
+            {
+                let name = &member.name;
+                return Err(Error::Conflict(format!(
+                    "{name} has {cause}; pass `--force` to remove it all the same"
+                )));
+            }
             if removals.insert(member.address.clone()) {
                 names.push(member.name.clone());
                 let counts = !member.replaced && !matches!(member.phase, Phase::Draining | Phase::Deleting);
@@ -97,7 +106,7 @@ fn find_member<'a>(pool: &str, members: &'a [MemberStatus], wanted: &str) -> Res
         !wanted.is_empty()
             && (member.name == wanted
                 || member.address.to_string() == wanted
-                || member.id.as_deref() == Some(wanted))
+                || [&member.id, &member.node].iter().any(|id| id.as_deref() == Some(wanted)))
     };
     match members.iter().filter(is_meant).collect::<Vec<_>>()[..] {
         [only] => Ok(only),

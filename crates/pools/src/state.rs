@@ -128,6 +128,9 @@ pub(crate) struct Departure {
     /// The gravest sort of pin that it has leave to end.
     #[serde(default)]
     pub(crate) overrides: PinKind,
+    /// What it does to the work, in sentences.
+    #[serde(default)]
+    pub(crate) consequences: Vec<String>,
     /// The services that its drain moves, by name. Not known of a drain that was found under way.
     #[serde(default)]
     pub(crate) work: Option<BTreeMap<String, Moved>>,

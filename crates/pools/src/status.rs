@@ -194,7 +194,9 @@ impl PoolStatus {
             phase: member.phase,
             outdated: member.machine.outdated,
             replaced: member.is_written_off,
-            kept_by: member.kept_by(PinKind::default()),
+            kept_by: member.kept_by(
+                entry.state.departures.get(member.address()).map_or(PinKind::default(), |one| one.overrides),
+            ),
         };
         Self {
             stack: entry.stack.clone(),

@@ -174,6 +174,8 @@ impl Scenario<'_> {
         let cut = if is_total { names } else { self.rng.choice(names).into_iter().collect() };
         self.change(format_args!("{cut:?} are cut off, and {status}"));
         let book = &mut *self.checker.book();
+        // A trial that is cut short says nothing.
+        book.tried.clear();
         book.is_link_down |= is_total;
         book.cut_off.extend(cut.into_iter().map(|name| (name, status)));
     }
@@ -241,6 +243,7 @@ impl Scenario<'_> {
             23 => {
                 let Some(server) = self.rng.choice(self.world.cloud.machines()) else { return };
                 self.change(format_args!("{} stops", server["name"]));
+                self.checker.book().tried.clear();
                 self.world
                     .cloud
                     .order(json!({"do": "edit", "id": server["id"], "fields": {"status": "off"}}));

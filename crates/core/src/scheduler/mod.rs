@@ -4,7 +4,11 @@ mod node;
 mod placement;
 mod settings;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 
@@ -65,14 +69,18 @@ pub struct Cluster {
     pub daemons: Vec<Arc<Needs>>,
     /// The services that are to run, by [name](Needs::name).
     pub services: BTreeMap<String, Service>,
+    /// The jobs that start batch work again and again, by the names that their pins have.
+    pub recurring: BTreeSet<String>,
     /// What the scheduler needs in order to wait for a change.
     pub cursor: Vec<u64>,
 }
 
 impl Cluster {
-    /// Whether the service or daemon with this name is still to run.
+    /// Whether the service, daemon or recurring job with this name is still to run.
     pub fn wants(&self, name: &str) -> bool {
-        self.services.contains_key(name) || self.daemons.iter().any(|daemon| daemon.name == name)
+        self.services.contains_key(name)
+            || self.recurring.contains(name)
+            || self.daemons.iter().any(|daemon| daemon.name == name)
     }
 }
 

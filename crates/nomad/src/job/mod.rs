@@ -257,14 +257,20 @@ fn pins(job: &wire::Job, group: &wire::Group, role: Role, name: &str) -> Vec<Pin
     if (disk.sticky || disk.migrate) && !(disk.migrate && role == Role::Service) {
         pin(PinKind::Disk, format!("the sticky disk of {name}"));
     }
+    let metas = [&job.meta, &group.meta].into_iter().chain(group.tasks.iter().map(|task| &task.meta));
+    let is_kept = metas.into_iter().any(asks_to_keep);
+    if is_kept {
+        pin(PinKind::Keep, format!("{name}, which has the meta `drover.keep`"));
+    }
+    // With that meta, what one run of a periodic or parameterized job writes is kept for the next.
+    let is_for_next_run = is_kept && !job.parent_id.is_empty();
+    let owner =
+        if is_for_next_run { format!("{}/{}", job.namespace, job.parent_id) } else { name.to_owned() };
     for (label, volume) in &group.volumes {
         if volume.r#type != "csi" && writes_to(group, label, volume) {
-            pin(PinKind::Volume, format!("the data of {name} in the host volume {}", volume.source));
+            let what = format!("the data of {owner} in the host volume {}", volume.source);
+            pins.push(Pin { kind: PinKind::Volume, what, work: Some(owner.clone()) });
         }
-    }
-    let metas = [&job.meta, &group.meta].into_iter().chain(group.tasks.iter().map(|task| &task.meta));
-    if metas.into_iter().any(asks_to_keep) {
-        pin(PinKind::Keep, format!("{name}, which has the meta `drover.keep`"));
     }
     pins
 }

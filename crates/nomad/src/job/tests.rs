@@ -78,6 +78,14 @@ fn work_is_pinned_by_what_it_would_lose() {
 }
 
 #[test]
+fn the_volume_of_a_kept_run_belongs_to_its_parent() {
+    let run =
+        json!({"ID": "j/periodic-1", "ParentID": "j", "Type": "batch", "Meta": {"drover.keep": "true"}});
+    let pins = group(run, json!({"Volumes": {"v": {"Type": "host", "Source": "pg"}}}), json!({})).pins;
+    assert_eq!(pins.iter().find(|pin| pin.kind == PinKind::Volume).unwrap().work.as_deref(), Some("n/j"));
+}
+
+#[test]
 fn negative_amounts_count_as_none() {
     let networks = json!({"Networks": [{"ReservedPorts": [{"Value": -1}]}]});
     let needs = group(json!({}), networks, json!({"Resources": {"CPU": -5, "Cores": -1}})).needs;

@@ -116,7 +116,7 @@ impl Planner<'_> {
         let members =
             self.recorded_members(address).len() + self.found_members.get(address).map_or(0, Vec::len);
         self.announce(record, Action::Delete, Some(resource)).reason =
-            (members > 0).then(|| format!("it deletes all its machines: {members}"));
+            (members > 0).then(|| format!("it deletes all its machines: {members}, whatever runs on them"));
         Ok(())
     }
 

@@ -92,13 +92,10 @@ impl Round<'_, '_> {
         departure.work.iter().flatten().map(target).collect()
     }
 
-    /// A service that the drain has stopped, and for which the scheduler has found no place.
+    /// A service that has lost an instance since the drain began, because that found no place or failed in its new one.
     pub(super) fn blocked_service(&self, departure: &Departure) -> Option<String> {
-        let pending = &self.view.known_cluster()?.pending;
-        let is_blocked = |(name, target): &(&String, Moved)| {
-            self.instances(name).live < target.total && pending.iter().any(|work| work.needs.name == **name)
-        };
-        self.targets(departure).into_iter().find(is_blocked).map(|(name, _)| name.clone())
+        let is_short = |(name, target): &(&String, Moved)| self.instances(name).live < target.total;
+        self.targets(departure).into_iter().find(is_short).map(|(name, _)| name.clone())
     }
 
     /// A service that the drain has stopped, and that does not work elsewhere yet as it did before.

@@ -89,10 +89,15 @@ impl Round<'_, '_> {
 
     /// When the latest drain of the node of `member` began and how it stands, if it is one of ours.
     pub(super) fn own_drain(&self, member: &Member<'_>) -> Option<(u64, DrainState)> {
-        let drain = member.node?.drain.as_ref()?;
+        self.own_drain_on(member.node?, member.address())
+    }
+
+    /// So too, for the member at `address`, which may be gone.
+    pub(super) fn own_drain_on(&self, node: &Node, address: &Address) -> Option<(u64, DrainState)> {
+        let drain = node.drain.as_ref()?;
         let tag = drain.tag.as_ref()?;
         let began = tag.rsplit_once('@')?.1.parse().ok()?;
-        (*tag == self.tag(member.address(), began)).then_some((began, drain.state))
+        (*tag == self.tag(address, began)).then_some((began, drain.state))
     }
 
     /// The start for a new drain of `member`. A second one within a second must not be taken for the first.
@@ -182,7 +187,10 @@ impl Round<'_, '_> {
         if let (Some(name), Some(since)) = (blocked, watch.blocked)
             && now >= since + BLOCKED_GRACE
         {
-            return Progress::Failed(format!("{name} found no other place when it was drained"));
+            let mut pending = self.view.known_cluster().into_iter().flat_map(|cluster| &cluster.pending);
+            let fate =
+                if pending.any(|work| work.needs.name == name) { "found no other place" } else { "failed" };
+            return Progress::Failed(format!("{name} {fate} when it was drained"));
         }
         let is_late = now > watch.since + patience;
         let is_hung =

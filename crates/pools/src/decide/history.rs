@@ -10,7 +10,10 @@ use drover_core::{
 };
 
 use super::{Member, Phase, Round, roster::names_in, select::INSPECTION_LIFE};
-use crate::{census::Presence, state::History};
+use crate::{
+    census::Presence,
+    state::{History, Stage},
+};
 
 fn doubt(what: impl Into<String>) -> Pin {
     Pin { kind: PinKind::Keep, what: what.into(), work: None }
@@ -21,9 +24,9 @@ fn run_timers<'a>(timers: &mut BTreeMap<Address, u64>, current: impl Iterator<It
     *timers = current.map(|address| (address.clone(), timers.get(address).copied().unwrap_or(now))).collect();
 }
 
-/// Keeps in `history` the data that is on `node`, also once the scheduler no longer shows it there. `is_short` says
-/// whether a service lacks instances.
-fn remember_pins(history: &mut History, node: &Node, cluster: &Cluster, is_short: impl Fn(&str) -> bool) {
+/// Keeps in `history` the data that is on `node`, also once the scheduler no longer shows it there. `is_owed` says
+/// whether a piece of work may be back for its data.
+fn remember_pins(history: &mut History, node: &Node, cluster: &Cluster, is_owed: impl Fn(&str) -> bool) {
     history.pins.retain(|pin| pin.work.as_ref().is_none_or(|work| cluster.wants(work)));
     let mut shown: Vec<Pin> = node.pins.iter().filter(|pin| pin.kind > PinKind::Batch).cloned().collect();
     if node.state == NodeState::Ready {
@@ -31,10 +34,10 @@ fn remember_pins(history: &mut History, node: &Node, cluster: &Cluster, is_short
             let Some(work) = pin.work.as_ref().filter(|_| !shown.contains(pin)) else { return false };
             // Work that was cut off has been sent elsewhere without its data. Work that has failed is yet to be back.
             (history.is_stranded && pin.kind == PinKind::Volume)
-                || (pin.kind < PinKind::Keep && is_short(work))
+                || (pin.kind < PinKind::Keep && is_owed(work))
         });
         history.is_stranded &= !history.pins.is_empty();
-        history.carriers.retain(|work| is_short(work));
+        history.carriers.retain(|work| is_owed(work));
         history
             .carriers
             .extend(node.services().filter(|one| one.needs.carries_data).map(|one| one.needs.name.clone()));
@@ -103,6 +106,12 @@ impl<'a> Round<'a, '_> {
     /// Returns whether the member at `at` is one that the pool ordered, and has joined just now.
     fn note_member(&mut self, at: usize) -> bool {
         let short = self.short_services(self.members[at].address());
+        // Work that is updated on a node that a roll has closed starts elsewhere, which nobody has asked for. Whoever
+        // drains that node has.
+        let departure = self.state.departures.get(self.members[at].address());
+        let is_closed = departure
+            .is_some_and(|departure| departure.stage == Stage::Waiting && departure.is_cordoned)
+            && self.members[at].node.is_some_and(|node| !node.is_draining());
         let (member, view) = (&mut self.members[at], self.view);
         let ordered_after =
             if member.machine.claim == Claim::Recorded { self.state.newest_node } else { None };
@@ -110,7 +119,10 @@ impl<'a> Round<'a, '_> {
         let history = history.or_insert_with(|| History { ordered_after, ..History::default() });
         if let (Some(node), Some(cluster)) = (member.node, view.known_cluster()) {
             history.node = Some(node.id.clone());
-            remember_pins(history, node, cluster, |work| short.contains(work));
+            history.is_stranded |= is_closed && history.pins.iter().any(|pin| !node.pins.contains(pin));
+            remember_pins(history, node, cluster, |work| {
+                short.contains(work) || cluster.recurring.contains(work)
+            });
         }
         let is_up = match member.node {
             Some(node) => node.state == NodeState::Ready && member.machine.presence != Presence::Stopped,
@@ -264,7 +276,9 @@ impl<'a> Round<'a, '_> {
         let mut pins = self.members[at].node.map(|node| node.pins.clone()).unwrap_or_default();
         for pin in &history.pins {
             if !pins.contains(pin) && self.view.scheduling().is_some() {
-                pins.push(pin.clone());
+                let is_left = self.members[at].node.is_some_and(|node| node.state == NodeState::Ready);
+                let remark = if is_left { ", though that work does not run there now" } else { "" };
+                pins.push(Pin { what: format!("{}{remark}", pin.what), ..pin.clone() });
             }
         }
         if let Some(node) = self.members[at].node.filter(|node| node.state == NodeState::Ready) {

@@ -16,6 +16,7 @@ mod report;
 mod roster;
 mod select;
 mod shrink;
+mod stages;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -37,7 +38,7 @@ pub(crate) use self::{
     backstop::withhold_moving_work,
     drain::Clearance,
     repair::SOURCE_PAUSE,
-    roster::{Member, is_node_of},
+    roster::{Member, PROTECTION, is_node_of},
 };
 use crate::{
     census::Census,

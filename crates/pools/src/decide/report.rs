@@ -96,14 +96,14 @@ impl Round<'_, '_> {
         let (pool, size) = (self.view.pool, self.state.size);
         let Some(scheduling) = self.view.scheduling().filter(|scheduling| scheduling.autoscale) else {
             return match size {
-                _ if self.state.manual => self.state.reason.clone(),
+                _ if self.state.manual => format!("it was scaled to {size} by hand"),
                 _ if size == pool.min => format!("its `min` is {size}"),
                 _ => format!("it keeps the {} that it has", machines(size as usize)),
             };
         };
         let kept = self.count(|member| member.phase == Phase::Ready && member.is_kept());
-        if self.state.manual {
-            self.state.reason.clone()
+        if self.state.manual && self.decision.demand == 0 && self.memory.spare.is_none() {
+            format!("it was scaled to {size} by hand")
         } else if self.decision.demand > 0 {
             format!("work is blocked, and it has {} of at most {}", machines(size as usize), pool.most())
         } else if let Some((_, spare)) = self.memory.spare {

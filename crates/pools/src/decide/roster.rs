@@ -55,6 +55,9 @@ impl Phase {
     }
 }
 
+/// How a member's protection is named among the things that keep it.
+pub(crate) const PROTECTION: &str = "its provider's delete protection";
+
 #[derive(Clone)]
 pub(crate) struct Member<'a> {
     pub(crate) machine: &'a Machine,
@@ -113,7 +116,7 @@ impl<'a> Member<'a> {
         let pins = self.pins.iter().filter(|pin| pin.kind > overrides);
         let mut causes: Vec<String> = pins.map(|pin| pin.what.clone()).collect();
         if self.is_protected {
-            causes.push("its provider's delete protection".to_owned());
+            causes.push(PROTECTION.to_owned());
         }
         causes
     }

@@ -10,9 +10,9 @@ use drover_core::{
 
 use super::{
     Member, Order, Phase, Round,
-    depart::TRIES,
     fit::{Remainder, percent},
     some_of,
+    stages::TRIES,
 };
 use crate::{census::Presence, state::Fate};
 

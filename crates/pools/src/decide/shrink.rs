@@ -2,7 +2,7 @@
 
 use drover_core::scheduler::{PinKind, Role, Room};
 
-use super::{Member, Order, Phase, Round, fit::percent, machines, select::Choice, some_of};
+use super::{Member, Order, PROTECTION, Phase, Round, fit::percent, machines, select::Choice, some_of};
 use crate::state::{Fate, Stage, Why};
 
 /// The end of a paid hour in which a spare machine goes.
@@ -88,7 +88,7 @@ impl<'a> Round<'a, '_> {
             let has_data = member.pins.iter().any(|pin| pin.kind > PinKind::Batch && pin.work.is_some());
             let is_silent = matches!(member.phase, Phase::Down | Phase::Unknown) && member.node.is_some();
             if member.is_protected {
-                choice.obstacles.push(format!("{} has its provider's delete protection", member.name()));
+                choice.obstacles.push(format!("{} has {PROTECTION}", member.name()));
             } else if (is_silent && !has_data) || self.view.pool.external.is_some() {
                 choice.chosen.push(at);
             } else {

@@ -203,6 +203,27 @@ fn blocked_work_gets_its_node_back_and_is_left_alone_until_something_changes() {
 }
 
 #[test]
+fn work_that_fails_in_its_new_place_gets_its_node_back() {
+    let mut bench = two_nodes(needs("web", 900), needs("db", 100));
+    assert_eq!(bench.next_writes(200), ["drain m1"]);
+    bench.complete_drain(1);
+    assert_eq!(bench.next_writes(10), ["restore m1"]);
+    bench.assert_said("db failed when it was drained");
+}
+
+#[test]
+fn the_volume_of_a_recurring_job_is_kept_between_its_runs() {
+    let mut bench = Bench::new(json!({}), json!({}), 1);
+    bench.cluster.recurring.insert("nightly".to_owned());
+    bench.node(0).pins.push(Pin { work: Some("nightly".to_owned()), ..pin(PinKind::Volume) });
+    bench.round();
+    bench.node(0).pins.clear();
+    assert_eq!(bench.next_writes(1000), NOTHING);
+    bench.cluster.recurring.clear();
+    assert_eq!(bench.next_writes(200), ["drain m0"]);
+}
+
+#[test]
 fn a_member_that_had_joined_is_never_deleted_for_having_no_node() {
     let mut bench = Bench::new(json!({"min": 1}), json!({}), 1);
     bench.round();

@@ -169,3 +169,15 @@ fn a_pool_that_another_store_has_rolled_makes_no_machine_of_its_own() {
         assert_eq!((world.writes().len(), world.pool().await.members.len()), (0, 2));
     });
 }
+
+#[test]
+fn a_move_after_a_lost_store_keeps_the_guest() {
+    for (name, meta) in [("moved", "moved_from: db"), ("db", "count: 1")] {
+        simulate(async |world| {
+            world.apply(&stack(&[container("db", "", "")])).await;
+            world.lose_store();
+            world.apply_with(&stack(&[container(name, "hostname: db", meta)]), &take_over()).await;
+            assert_eq!(world.office.machines().len(), 1, "{meta}");
+        });
+    }
+}

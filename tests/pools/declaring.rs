@@ -104,7 +104,7 @@ fn a_dry_run_says_what_it_would_do_and_a_paused_pool_does_nothing() {
         world.job("web", 2, json!({}));
         world.apply(&pool("dry_run: true")).await;
         pass(30).await;
-        assert_has(world.pool().await.reason, "dry run: add 1 from hetzner.server cx23 fsn1");
+        assert_has(world.pool().await.reason, "dry run: add 1 from hetzner.server at `cloud` (cx23 fsn1)");
         assert_has(world.scale(4).await.unwrap().reason, "dry run: add 4");
         world.apply(&pool("min: 1, paused: true")).await;
         pass(30).await;

@@ -54,7 +54,7 @@ fn a_pool_at_zero_is_not_misled_by_what_its_last_node_once_had() {
         assert_eq!((status.refused, status.blocked), (2, 0));
         assert_has(
             &status.waiting[0],
-            "on hetzner.server cx23 fsn1 at `cloud` it needs 3000 MiB of memory, with 2730 free",
+            "on hetzner.server at `cloud` (cx23 fsn1) it needs 3000 MiB of memory, with 2730 free",
         );
         world.restart();
         world.job("agent", 0, json!({}));

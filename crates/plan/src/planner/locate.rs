@@ -216,9 +216,16 @@ impl<'a> World<'a> {
         {
             return;
         }
-        let record = located.record.to_mut();
+        // In a move the mark still names the former address, and its birth is the record's all the same.
+        let mut record = if located.former.is_some() {
+            located.begin(Action::Update)
+        } else {
+            Record::clone(&located.record)
+        };
         record.bind(resource);
         record.note_seen_with(credentials);
+        record.unfinished.clone_from(&located.record.unfinished);
+        located.record = Cow::Owned(record);
     }
 
     fn find(&self, located: &mut Located<'a>, marked: &[&'a Resource], adopt: Option<&str>) -> Found<'a> {

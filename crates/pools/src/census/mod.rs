@@ -9,7 +9,7 @@ use drover_core::{Action, Address, Record, Spec, ownership::Claim};
 
 pub(crate) use self::count::take;
 use crate::{
-    spec::Pool,
+    spec::{Pool, Source},
     state::{Entry, Fate, State, Why},
     tags::{Tagging, Tags, tag_of},
 };
@@ -121,11 +121,14 @@ impl Census {
     /// What messages call the source at `at`.
     pub(crate) fn source_label(&self, pool: &Pool, at: usize) -> String {
         let label = |at: usize| {
-            let (source, summary) = (&pool.sources[at], self.summaries.get(at).map_or("", String::as_str));
-            format!("{} at `{}`", format!("{} {summary}", source.kind).trim_end(), source.provider)
+            let Source { kind, provider, .. } = &pool.sources[at];
+            match self.summaries.get(at).filter(|summary| !summary.is_empty()) {
+                Some(summary) => format!("{kind} at `{provider}` ({summary})"),
+                None => format!("{kind} at `{provider}`"),
+            }
         };
         let is_ambiguous = (0..pool.sources.len()).any(|other| other != at && label(other) == label(at));
-        if is_ambiguous { format!("{} (source {})", label(at), at + 1) } else { label(at) }
+        if is_ambiguous { format!("{}, source {}", label(at), at + 1) } else { label(at) }
     }
 
     /// The machines that are there, but for those that are down and have been replaced.

@@ -144,7 +144,7 @@ fn a_source_above_its_max_costs_one_new_machine_at_a_time() {
 
 #[test]
 fn a_delete_that_was_cut_off_does_not_go_on_under_a_node_that_has_joined_since() {
-    let mut bench = Bench::new(json!({"min": 1}), json!({}), 0);
+    let mut bench = Bench::new(json!({"min": 1, "max": 1}), json!({}), 0);
     bench.add_machine(0);
     assert_eq!(bench.next_writes(700), ["delete m0"]);
     bench.census.machines[0].record.unfinished =

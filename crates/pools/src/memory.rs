@@ -34,6 +34,8 @@ pub(crate) struct Timers {
     pub(crate) unready: BTreeMap<Address, u64>,
     /// Since when each has been ready.
     pub(crate) ready: BTreeMap<Address, u64>,
+    /// The members whose nodes were seen in the last round.
+    pub(crate) in_sight: BTreeSet<Address>,
     /// When each last had data that kept it.
     pub(crate) had_data: BTreeMap<Address, u64>,
     /// Since when each shape of blocked work has had a ready member that might take it.

@@ -58,9 +58,11 @@ pub struct Book {
     pub cut_off: BTreeMap<String, &'static str>,
     /// Whether the link is down for all, so that none can join.
     pub is_link_down: bool,
+    /// The machines that someone has stopped.
+    pub stopped: BTreeSet<String>,
     pub boots: BTreeMap<String, Instant>,
-    /// The trials that have cost a machine.
-    pub tried: BTreeSet<String>,
+    /// The trials that have cost a machine, each with that machine.
+    pub tried: BTreeMap<String, String>,
     pub last_write: Option<Instant>,
     pub breaches: Vec<String>,
     pub trace: Vec<String>,
@@ -69,6 +71,7 @@ pub struct Book {
     pub drains: usize,
     /// For each machine that has joined, when it was last seen ready.
     last_ready: BTreeMap<String, Instant>,
+    joins: BTreeMap<String, Instant>,
     last_join: Option<Instant>,
     purchases: BTreeMap<String, Purchase>,
     /// By the node's name.
@@ -114,6 +117,7 @@ impl Checker {
     pub fn joined(&self, name: &str) {
         self.note(format_args!("{name} joins"));
         let book = &mut *self.book();
+        book.joins.insert(name.to_owned(), Instant::now());
         book.last_join = Some(Instant::now());
         if let Some(purchase) = book.purchases.get_mut(name) {
             purchase.joined = Some(Instant::now());
@@ -144,12 +148,16 @@ impl Checker {
                     book.last_ready.insert(name.clone(), Instant::now());
                 }
                 let has_work = node["jobs"].as_array().unwrap().iter().any(|job| job != "agent");
+                if has_work {
+                    // It was not for nothing after all, and says nothing about an empty machine.
+                    book.tried.retain(|_, machine| *machine != name);
+                }
                 let Some(purchase) = book.purchases.get(&name) else { continue };
                 if has_work || purchase.epoch != book.epoch {
                     book.purchases.remove(&name);
                 } else if purchase.joined.is_some_and(|joined| joined.elapsed() > FIRST_WORK) {
-                    match purchase.trials.iter().find(|trial| !book.tried.contains(*trial)) {
-                        Some(trial) => drop(book.tried.insert(trial.clone())),
+                    match purchase.trials.iter().find(|trial| !book.tried.contains_key(*trial)) {
+                        Some(trial) => drop(book.tried.insert(trial.clone(), name.clone())),
                         None => {
                             breaches.push(format!("bought for nothing: {name}, after {:?}", purchase.trials))
                         }
@@ -170,8 +178,9 @@ impl Checker {
         let is_crowded = servers.iter().filter(|server| server["server_type"] == "cx23").count() > SMALL_MAX;
         let is_well = |server: &Value| {
             let name = text(&server["name"]);
-            let is_stopped = server["status"] == "off" && book.boots.contains_key(&name);
-            server["image"] == book.image && !is_stopped && !book.cut_off.contains_key(&name)
+            server["image"] == book.image
+                && !book.stopped.contains(&name)
+                && !book.cut_off.contains_key(&name)
         };
         if book.has_faults
             || book.is_link_down
@@ -206,8 +215,14 @@ impl Checker {
         else {
             return;
         };
+        // No API ties a delete to the look that came just before it, so a node can join in between.
+        if book.joins.get(&name).is_some_and(|joined| joined.elapsed() < Duration::from_millis(500)) {
+            return;
+        }
         let is_running = server["status"] == "running";
-        let is_replaced = book.last_join > book.last_ready.get(&name).copied();
+        // A roll has made the replacement of an outdated machine beforehand.
+        let is_replaced =
+            book.last_join > book.last_ready.get(&name).copied() || server["image"] != book.image;
         let still_blocked =
             book.draining.get(&name).filter(|drain| drain.epoch == book.epoch).and_then(|drain| {
                 drain.jobs.iter().find(|(job, before)| state["queued_by_job"][job].as_u64() > before.as_u64())

@@ -19,7 +19,7 @@ const MAX: usize = 6;
 /// After this a person stops waiting for a command.
 const PATIENCE: Duration = Duration::from_secs(50);
 /// Longer than any of the pool's timers that can end in a write, so that a pool which writes nothing for this long is at rest.
-const REST: Duration = Duration::from_secs(130);
+const REST: Duration = Duration::from_secs(100);
 const EFFECTS: [&str; 6] = ["lose_reply", "lose_request", "arrive_late", "error", "error_after", "hang"];
 
 struct Scenario<'a> {
@@ -243,6 +243,7 @@ impl Scenario<'_> {
             23 => {
                 let Some(server) = self.rng.choice(self.world.cloud.machines()) else { return };
                 self.change(format_args!("{} stops", server["name"]));
+                self.checker.book().stopped.insert(text(&server["name"]));
                 self.checker.book().tried.clear();
                 self.world
                     .cloud

@@ -76,6 +76,8 @@ impl<'a> Round<'a, '_> {
         self.memory.timers.had_data.retain(|address, _| known.contains(address));
 
         let arrivals: Vec<usize> = (0..self.members.len()).filter(|at| self.note_member(*at)).collect();
+        let in_sight = self.members.iter().filter(|member| member.node.is_some());
+        self.memory.timers.in_sight = in_sight.map(|member| member.address().clone()).collect();
         let mut witnessed = arrivals.clone();
         witnessed.retain(|at| self.memory.timers.unready.contains_key(self.members[*at].address()));
         self.learn_templates(&witnessed);
@@ -119,7 +121,10 @@ impl<'a> Round<'a, '_> {
         let history = history.or_insert_with(|| History { ordered_after, ..History::default() });
         if let (Some(node), Some(cluster)) = (member.node, view.known_cluster()) {
             history.node = Some(node.id.clone());
-            history.is_stranded |= is_closed && history.pins.iter().any(|pin| !node.pins.contains(pin));
+            // A node that was out of sight may have been down meanwhile.
+            let was_unseen = !self.memory.timers.in_sight.contains(member.address());
+            history.is_stranded |=
+                (is_closed || was_unseen) && history.pins.iter().any(|pin| !node.pins.contains(pin));
             remember_pins(history, node, cluster, |work| {
                 short.contains(work) || cluster.recurring.contains(work)
             });

@@ -125,6 +125,23 @@ fn data_keeps_its_node_while_its_work_waits_to_be_started_again() {
 }
 
 #[test]
+fn a_volume_is_given_up_only_if_its_work_was_seen_to_be_moved() {
+    for (was_blind, expected) in [(false, &["drain m1"][..]), (true, &[])] {
+        let mut bench = two_nodes(needs("web", 100), needs("db", 100));
+        bench.node(0).pins.push(pin(PinKind::Keep));
+        bench.node(1).pins.push(Pin { work: Some("db".to_owned()), ..pin(PinKind::Volume) });
+        bench.round();
+        bench.is_blind = was_blind;
+        bench.round();
+        bench.is_blind = false;
+        let moved = bench.node(1).workloads.remove(0);
+        bench.node(0).workloads.push(moved);
+        bench.node(1).pins.clear();
+        assert_eq!(bench.next_writes(200), expected);
+    }
+}
+
+#[test]
 fn a_service_that_the_scheduler_would_not_move_is_not_drained() {
     let mut bench = two_nodes(needs("web", 100), needs("web", 100));
     bench.cluster.services.insert("web".to_owned(), Service { count: 3, quorum: 3, ..Service::default() });

@@ -127,7 +127,7 @@ impl Marker<'_> {
     }
 
     /// For a resource that this store did not see created, takes from its mark what it was made from, so that a
-    /// [diff](crate::diff) against `spec` sees exactly the edits made since.
+    /// diff against `spec` sees exactly the edits made since.
     ///
     /// Returns the fields that cannot be compared, since another token keyed their digests.
     pub fn recall(&self, record: &mut Record, spec: &Spec, resource: &Resource) -> Vec<String> {

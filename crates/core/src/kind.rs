@@ -75,6 +75,12 @@ pub trait Kind: Send + Sync + 'static {
         None
     }
 
+    /// What an update to `spec` would still do though no field differs, if anything. A store from a backup has
+    /// forgotten the updates that were cut off, and asks this instead.
+    fn unfinished_update(&self, _spec: &Spec, _resource: &Resource) -> Option<String> {
+        None
+    }
+
     /// What data these changes in place would lose, if any. They then need the same consent as a delete.
     fn loses_data(&self, _changes: &[FieldChange]) -> Option<String> {
         None

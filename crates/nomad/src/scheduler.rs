@@ -123,8 +123,9 @@ impl Region {
             }
             let Some(raw) = node::fetch(&self.api, &row.id).await? else { return Ok(None) };
             let mut node = node::describe(&raw);
-            if node.state == NodeState::Down {
-                node.pins.extend(self.stranded_data(&node.id).await?);
+            if node.state == NodeState::Down || node.has_local_volumes {
+                let stranded = self.stranded_data(&node).await?;
+                node.pins.extend(stranded);
             }
             Ok(Some((raw.modify_index, node)))
         }));
@@ -137,14 +138,23 @@ impl Region {
         Ok(self.api.rows(Request::get(format!("/node/{}/allocations", segment(node)))).await?.0)
     }
 
-    /// The data of the work that Nomad has given up with a node that is down, or is about to.
-    async fn stranded_data(&self, node: &str) -> Result<Vec<Pin>, ProviderError> {
+    /// The data of the work that Nomad has given up with `node`, or is about to. Once a node is back, only its host
+    /// volumes still have any.
+    async fn stranded_data(&self, node: &Node) -> Result<Vec<Pin>, ProviderError> {
+        let (allocations, is_down) = (self.allocations_on(&node.id).await?, node.state == NodeState::Down);
         let mut pins = Vec::new();
-        for allocation in self.allocations_on(node).await? {
-            let is_cut_off = allocation.client_status == "lost" || !allocation.has_ended();
+        for allocation in &allocations {
+            let has_returned = allocations.iter().any(|later| {
+                later.name == allocation.name
+                    && later.namespace == allocation.namespace
+                    && later.create_index > allocation.create_index
+            });
+            let is_cut_off =
+                (allocation.client_status == "lost" && !has_returned) || (is_down && !allocation.has_ended());
             let (Some(job), true) = (allocation.job.as_ref().map(Job::new), is_cut_off) else { continue };
             for pin in job.groups.get(&allocation.task_group).into_iter().flat_map(|group| &group.pins) {
-                if pin.kind > PinKind::Batch && !pins.contains(pin) {
+                let is_lasting = pin.kind == PinKind::Volume || (is_down && pin.kind > PinKind::Batch);
+                if is_lasting && !pins.contains(pin) {
                     pins.push(pin.clone());
                 }
             }
@@ -309,8 +319,10 @@ impl Region {
 
         // Nobody will be back for the data of a job that has been stopped since its node went down.
         let mut nodes = std::mem::take(&mut cluster.nodes);
-        for node in nodes.iter_mut().filter(|node| node.state == NodeState::Down) {
-            node.pins.retain(|pin| pin.work.as_ref().is_none_or(|work| cluster.wants(work)));
+        for Node { pins, workloads, .. } in &mut nodes {
+            let is_here = |work: &str| workloads.iter().any(|workload| workload.needs.name == work);
+            let is_wanted = |work: &String| is_here(work) || cluster.wants(work);
+            pins.retain(|pin| pin.kind == PinKind::Transfer || pin.work.as_ref().is_none_or(is_wanted));
         }
         cluster.nodes = nodes;
         Ok(())

@@ -229,6 +229,8 @@ pub(crate) struct Allocation {
     pub(crate) task_group: String,
     pub(crate) desired_status: String,
     pub(crate) client_status: String,
+    #[serde(default)]
+    pub(crate) create_index: u64,
     pub(crate) job_version: Option<u64>,
     pub(crate) job: Option<Job>,
     #[serde(default)]

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct Notes {
     /// Whether the store comes from a backup, and has not seen all guests since. Its records may lack some.
     pub is_restored: bool,
+    /// Whether an apply has found resources by their marks alone, and none has seen all guests since.
+    #[serde(default)]
+    pub(crate) is_healing: bool,
     /// What carried a mark of version 1 beside the recorded resource. Nothing else will tell it from that one.
     pub(crate) copies: BTreeSet<Sighted>,
     /// What each `adopt` in the manifest meant, which is not whatever gets its ID later.

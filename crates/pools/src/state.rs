@@ -105,6 +105,8 @@ pub(crate) struct History {
     pub(crate) carriers: BTreeSet<String>,
     /// Whether its work was cut off from that data, rather than moved by someone.
     pub(crate) is_stranded: bool,
+    /// Whether it has been down for too long. A restart must not make its replacement a surplus.
+    pub(crate) has_failed: bool,
     /// Whether another machine has joined since it went down.
     pub(crate) is_replaced: bool,
     /// Whether it has been replaced and down for too long, and so no longer counts towards the size.

@@ -44,6 +44,8 @@ struct Drain {
 pub struct Book {
     /// Raised whenever a person or a fault changes anything. Within one epoch the work is steady.
     pub epoch: u32,
+    /// When the epoch began.
+    pub changed: Option<Instant>,
     pub has_faults: bool,
     /// The latest version of each job.
     pub jobs: BTreeMap<String, Value>,
@@ -71,7 +73,8 @@ pub struct Book {
     pub drains: usize,
     /// For each machine that has joined, when it was last seen ready.
     last_ready: BTreeMap<String, Instant>,
-    joins: BTreeMap<String, Instant>,
+    /// When each node last joined or came back.
+    pub joins: BTreeMap<String, Instant>,
     last_join: Option<Instant>,
     purchases: BTreeMap<String, Purchase>,
     /// By the node's name.
@@ -233,7 +236,12 @@ impl Checker {
             format!("data lost: {}", node["holds"])
         } else if let Some((job, _)) = still_blocked {
             format!("deleted while its work is blocked: {job}")
-        } else if node["status"] != "ready" && !is_replaced && !book.has_shrunk && node["eligible"] == true {
+        } else if node["status"] != "ready"
+            && !is_replaced
+            && !book.has_shrunk
+            && node["eligible"] == true
+            && !book.draining.contains_key(&name)
+        {
             "deleted before a replacement had joined".to_owned()
         } else {
             return;
@@ -247,7 +255,9 @@ impl Checker {
             return;
         };
         let (name, book) = (text(&node["name"]), &mut *self.book());
-        let is_steady = !book.has_faults && !book.forced.contains(&name);
+        // A drain that goes out just after a change was decided before it.
+        let is_settled = book.changed.is_none_or(|changed| changed.elapsed() > Duration::from_secs(2));
+        let is_steady = is_settled && !book.has_faults && !book.forced.contains(&name);
         if body["DrainSpec"].is_null() {
             let was_busy = book
                 .draining

@@ -38,6 +38,9 @@ pub async fn run(checker: Checker) {
             let silence = checker.book().cut_off.get(&text(&node["name"])).copied();
             let status = if is_running { silence.unwrap_or("ready") } else { "down" };
             if node["status"] != status {
+                if status == "ready" {
+                    checker.book().joins.insert(text(&node["name"]), Instant::now());
+                }
                 checker.nomad.order(json!({"do": "node", "name": node["name"], "status": status}));
             }
         }

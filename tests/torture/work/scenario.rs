@@ -96,6 +96,7 @@ impl Scenario<'_> {
     fn change(&self, what: impl std::fmt::Display) {
         self.checker.note(format_args!("== {what}"));
         self.checker.book().epoch += 1;
+        self.checker.book().changed = Some(Instant::now());
     }
 
     async fn apply(&mut self) {

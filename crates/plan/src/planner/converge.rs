@@ -259,6 +259,7 @@ impl<'a> Planner<'a> {
             && claim == Claim::Recorded
             && record.unfinished.is_none()
             && resource.incomplete.is_none()
+            && self.forgotten_update(&subject, resource).is_none()
             && located.former.is_none()
             && !finds_members
             && protected == subject.tainted.protect
@@ -301,6 +302,12 @@ impl<'a> Planner<'a> {
         }
         self.update(subject, resource, claim, changes);
         Ok(())
+    }
+
+    /// The rest of an update that was cut off after the backup was made from which this store comes.
+    fn forgotten_update(&self, subject: &Subject<'a, '_>, resource: &Resource) -> Option<String> {
+        let may_have_forgotten = self.world.notes.is_restored && self.mandate.is_none();
+        if may_have_forgotten { subject.kind.unfinished_update(&subject.spec, resource) } else { None }
     }
 
     fn is_cut_off_create(&self, subject: &Subject<'a, '_>, resource: &Resource) -> bool {
@@ -356,7 +363,7 @@ impl<'a> Planner<'a> {
             (_, Some(former), _) => Some(format!("moved from `{former}`")),
             (Some(Unfinished { action, .. }), ..) => Some(format!("an earlier {action} did not finish")),
             (_, _, Claim::Marked) => Some("it carries this address's mark".to_owned()),
-            _ => resource.incomplete.clone(),
+            _ => resource.incomplete.clone().or_else(|| self.forgotten_update(&subject, resource)),
         };
         let fields = shown(fields, &subject);
         if claim == Claim::Granted {

@@ -80,8 +80,9 @@ impl<'a> Planner<'a> {
         leftovers: &mut [Located<'a>],
     ) {
         let (world, mut sees_all) = (self.world, true);
-        let is_behind = world.notes.is_restored
-            || located.iter().any(|(_, one)| matches!(one.found, Found::Resource(_, Claim::Marked)));
+        let finds_marked =
+            located.iter().any(|(_, one)| matches!(one.found, Found::Resource(_, Claim::Marked)));
+        let is_behind = world.notes.is_restored || world.notes.is_healing || finds_marked;
         for provider in self.catalog.providers() {
             let blind = world.blind_spots(provider);
             if blind.is_empty() || self.options.confirm_gone.contains(provider) {
@@ -131,7 +132,10 @@ impl<'a> Planner<'a> {
         }
         if sees_all && self.mandate.is_none() {
             self.notes.is_restored = false;
+            self.notes.is_healing = false;
         }
+        // This apply may be cut off before it has recorded them all.
+        self.notes.is_healing |= finds_marked;
     }
 
     /// Where `declared` makes resources: at its own provider, or for a pool at those of its sources.

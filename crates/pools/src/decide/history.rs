@@ -134,6 +134,7 @@ impl<'a> Round<'a, '_> {
             None => member.phase == Phase::Ready,
         };
         if is_up {
+            history.has_failed = false;
             history.is_replaced = false;
             history.is_written_off = false;
             history.fell_with_most = false;
@@ -275,6 +276,10 @@ impl<'a> Round<'a, '_> {
     fn complete_member(&mut self, at: usize, strangers: &[&Node]) {
         let (address, now) = (self.members[at].address(), self.view.now);
         let Some(history) = self.state.members.get_mut(address) else { return };
+        if self.members[at].phase == Phase::Down {
+            history.has_failed |= self.members[at].is_overdue;
+            self.members[at].is_overdue = history.has_failed;
+        }
         history.is_written_off |= history.is_replaced && self.members[at].has_failed();
         let history = &self.state.members[address];
 

@@ -90,6 +90,13 @@ impl Kind for GuestKind {
         rules::refuse_change(change, resource)
     }
 
+    fn unfinished_update(&self, spec: &Spec, resource: &Resource) -> Option<String> {
+        let pending = resource.outputs.get("pending").and_then(Value::as_array);
+        let needs_reboot =
+            pending.is_some_and(|fields| !fields.is_empty()) && spec.get("reboot") == Some(&true.into());
+        needs_reboot.then(|| "it is restarted, since some of its values are pending".to_owned())
+    }
+
     fn refuse_delete(&self, resource: &Resource) -> Option<String> {
         let protected = resource.spec.get("protection") == Some(&Value::Bool(true));
         protected.then(|| "Proxmox's protection is on; apply `protection: false` first".to_owned())

@@ -278,6 +278,7 @@ fn a_machine_that_is_down_goes_after_its_replacement_has_joined_unless_it_has_da
         assert_eq!(bench.next_writes(599), NOTHING);
         assert_eq!(bench.next_writes(5), ["create 0"]);
         let new = bench.add_machine(0);
+        bench.memory = Memory::default();
         assert_eq!(bench.next_writes(300), NOTHING);
         bench.join(new);
         assert_eq!(bench.next_writes(2000), expected);

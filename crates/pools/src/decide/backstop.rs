@@ -19,9 +19,13 @@ pub(crate) fn withhold_moving_work(state: &State, cluster: &Cluster, pending: &m
     for (name, moved) in
         state.departures.values().filter(is_checked).flat_map(|one| one.work.iter().flatten())
     {
-        let live =
-            cluster.nodes.iter().flat_map(Node::services).filter(|workload| workload.needs.name == *name);
-        let mut displaced = moved.here.min(moved.total.saturating_sub(live.count() as u32));
+        // Only what the service wants beyond the instances that it had is new demand. Its live instances are no measure
+        // of that, since a survey may show one as running and its replacement as blocked.
+        let growth =
+            cluster.services.get(name).map_or(0, |service| service.count.saturating_sub(moved.total));
+        let blocked: u32 =
+            pending.iter().filter(|work| work.needs.name == *name).map(|work| work.count).sum();
+        let mut displaced = moved.here.min(blocked.saturating_sub(growth));
         for work in pending.iter_mut().filter(|work| work.needs.name == *name) {
             let withheld = work.count.min(displaced);
             work.count -= withheld;

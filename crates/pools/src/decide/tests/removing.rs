@@ -220,6 +220,21 @@ fn blocked_work_gets_its_node_back_and_is_left_alone_until_something_changes() {
 }
 
 #[test]
+fn only_a_service_that_has_grown_calls_off_its_own_drain() {
+    for (count, is_recalled) in [(1, false), (2, true)] {
+        let mut bench = two_nodes(needs("web", 900), needs("db", 100));
+        assert_eq!(bench.next_writes(200), ["drain m1"]);
+        bench.node(0).capacity.room.memory = 900;
+        bench.cluster.services.get_mut("db").unwrap().count = count;
+        bench.block(1, needs("db", 100));
+        for _ in 0..3 {
+            assert!(!bench.next_writes(1).iter().any(|write| write.starts_with("create")));
+        }
+        assert_eq!(bench.said.contains("keep m1 after all"), is_recalled);
+    }
+}
+
+#[test]
 fn work_that_fails_in_its_new_place_gets_its_node_back() {
     let mut bench = two_nodes(needs("web", 900), needs("db", 100));
     assert_eq!(bench.next_writes(200), ["drain m1"]);

@@ -337,6 +337,10 @@ impl<'a> Planner<'a> {
         } else if !is_unchanged && !self.is_cut_off_create(subject, resource) {
             let paths: Vec<String> = changes.iter().map(|change| format!("`{}`", change.path)).collect();
             Some(format!("be changed in {}", some_of(&paths)))
+        } else if let Some(rest) = subject.kind.unfinished_update(&subject.spec, resource)
+            && !self.is_cut_off_create(subject, resource)
+        {
+            Some(format!("be updated ({rest})"))
         } else {
             let field = incomparable.first()?;
             Some(format!(
